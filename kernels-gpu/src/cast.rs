@@ -1,0 +1,88 @@
+//! Conversions between the element types, each rounded once.
+
+use crate::half::{Bf16, F16};
+
+/// Rust's `as`, extended to the 16-bit floats and to `bool`.
+///
+/// Floats round to nearest even, and convert to integers by truncating and saturating, with NaN as
+/// 0. Integers wrap. Everything converts to `bool` as `!= 0`.
+pub trait Cast<U> {
+    /// The converted value.
+    fn cast(self) -> U;
+}
+
+/// Implements each cast from a type on the left to a type on the right. The body can name them
+/// `Self` and `Target`.
+macro_rules! casts {
+    ($($from:ty),+ => $targets:tt, |$x:ident| $body:expr) => {
+        $(casts!(@from $from => $targets, |$x| $body);)+
+    };
+    (@from $from:ty => [$($to:ty),+], |$x:ident| $body:expr) => {
+        $(const _: () = {
+            type Target = $to;
+            impl Cast<Target> for $from {
+                #[inline(always)]
+                fn cast(self) -> Target {
+                    let $x = self;
+                    $body
+                }
+            }
+        };)+
+    };
+}
+
+casts!(i32, i64, u32, u8 => [f32, f64, i32, i64, u32, u8], |x| x as Target);
+casts!(f32, f64 => [f32, f64], |x| x as Target);
+casts!(f32, f64, i32, i64, u32, u8 => [bool], |x| x != 0 as Self);
+
+// `as` would saturate on a CPU, but one lane at a time, and NVVM's does not saturate at all.
+casts!(f32, f64 => [i32, i64, u32, u8], |x| {
+    let (low, high) = (Target::MIN as Self, Target::MAX as Self);
+    let number = if x.is_nan() { 0.0 } else { x };
+    let raised = if number > low { number } else { low };
+    let overflows = x >= high;
+    let inside = if overflows { 0.0 } else { raised };
+    // SAFETY: `inside` lies in `low..high`. `low` is exact and `high` is `MAX` or `MAX + 1`.
+    let truncated: Target = unsafe { inside.to_int_unchecked() };
+    if overflows { Target::MAX } else { truncated }
+});
+
+casts!(f32 => [F16, Bf16], |x| Target::from_f32(x));
+casts!(f64 => [F16, Bf16], |x| Target::from_f32(narrow_to_odd(x)));
+casts!(u8 => [F16, Bf16], |x| Target::from_f32(x as f32));
+// An integer that `f32` rounds is far beyond the range of `F16`.
+casts!(i32, i64, u32 => [F16], |x| Target::from_f32(x as f32));
+casts!(i32, u32 => [Bf16], |x| (x as f64).cast());
+casts!(i64 => [Bf16], |x| to_f64_odd(x).cast());
+
+casts!(F16, Bf16 => [f32, f64, i32, i64, u32, u8], |x| x.to_f32().cast());
+casts!(F16, Bf16 => [bool], |x| x.0 & 0x7fff != 0);
+casts!(F16 => [F16], |x| x);
+casts!(F16 => [Bf16], |x| x.to_f32().cast());
+casts!(Bf16 => [F16], |x| x.to_f32().cast());
+casts!(Bf16 => [Bf16], |x| x);
+
+casts!(bool => [f32, f64, F16, Bf16, i32, i64, u32, u8], |x| if x { 1u8.cast() } else { 0u8.cast() });
+casts!(bool => [bool], |x| x);
+
+/// Rounds to whichever neighbour is odd, so that a later, coarser rounding still sees which side of
+/// a tie the value was on.
+#[inline(always)]
+fn narrow_to_odd(x: f64) -> f32 {
+    let nearest = x as f32;
+    let (exact, rounded) = (x.abs(), (nearest as f64).abs());
+    let toward_zero = nearest.to_bits() - (rounded > exact) as u32;
+    f32::from_bits(toward_zero | (rounded != exact) as u32)
+}
+
+/// As [`narrow_to_odd`], for an integer: the bits that `f64` may lack fold into the one above them.
+#[inline(always)]
+fn to_f64_odd(x: i64) -> f64 {
+    const LOW: i64 = 0x7ff;
+    let folded = (x | ((x & LOW) + LOW)) & !LOW;
+    (if x.unsigned_abs() < 1 << 53 {
+        x
+    } else {
+        folded
+    }) as f64
+}

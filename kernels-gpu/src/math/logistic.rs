@@ -1,0 +1,42 @@
+//! The logistic function and its relatives, in forms that cannot overflow.
+
+use super::coefficients::EXP_COARSE;
+use super::constants::power_of_two;
+use super::exponential::{Reduced, exp_nonpositive, headroom, reduce, saturation};
+use super::logarithm::add_log1p_unit;
+use super::{at_least, clamp};
+use crate::real::Real;
+
+/// `1 / (1 + e^-x)`.
+#[inline(always)]
+pub fn sigmoid<T: Real>(x: T) -> T {
+    // Numerator and denominator are both scaled down, so `e^-x` stays finite for as long as the
+    // result is above 0.
+    let unit = power_of_two::<T>(-headroom::<T>());
+    let x = clamp(x, -saturation::<T>(), T::from_f64(40.0));
+    let Reduced { remainder, scale } = reduce(x, -1.0, -headroom::<T>());
+    let exp = EXP_COARSE
+        .scaled_at(-T::ONE, -T::ONE, remainder)
+        .fma(remainder, T::ONE);
+    unit.div_normal(exp.fma(scale, unit))
+}
+
+/// `log(1 + e^x)`.
+#[inline(always)]
+pub fn softplus<T: Real>(x: T) -> T {
+    add_log1p_unit(at_least(x, T::ZERO), exp_nonpositive(-x.abs()))
+}
+
+/// `log(sigmoid(x))`.
+#[inline(always)]
+pub fn log_sigmoid<T: Real>(x: T) -> T {
+    -softplus(-x)
+}
+
+/// `log(e^x + e^y)`.
+#[inline(always)]
+pub fn logaddexp<T: Real>(x: T, y: T) -> T {
+    // Equal infinities would subtract to NaN.
+    let gap = if x == y { T::ZERO } else { x - y };
+    add_log1p_unit(at_least(x, y), exp_nonpositive(-gap.abs()))
+}
