@@ -12,7 +12,7 @@ import numpy as np
 from mpmath import mp, mpf  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
-mp.prec = 200
+mp.prec = 300
 LN2 = mp.log(2)
 ROOT2 = mp.sqrt(2)
 ATANH_LIMIT = ((ROOT2 - 1) / (ROOT2 + 1)) ** 2
@@ -39,8 +39,8 @@ def log_slope(f: mpf) -> mpf:
     return mp.log1p(f) / f
 
 
-def atanh_slope(z: mpf) -> mpf:
-    return 2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z)
+def atanh_excess(z: mpf) -> mpf:
+    return 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z
 
 
 FITS = [
@@ -82,24 +82,26 @@ FITS = [
     Fit("LOG_UNIT", "`log1p(f) / f` for `0 <= f <= 1`", log_slope, (0, 1), 8, None),
     Fit(
         "ATANH_CENTRED",
-        "`2 atanh(s) / s` in `s^2`, for `|s| <= 3 - sqrt 8`",
-        atanh_slope,
+        "`2 (atanh(s) - s) / s^3` in `s^2`, for `|s| <= 3 - sqrt 8`",
+        atanh_excess,
         (0, ATANH_LIMIT),
         None,
-        7,
+        6,
+        lambda z: z / 2,
     ),
     Fit(
         "ATANH_UNIT",
-        "`2 atanh(s) / s` in `s^2`, for `|s| <= 1 / 3`",
-        atanh_slope,
+        "`2 (atanh(s) - s) / s^3` in `s^2`, for `|s| <= 1 / 3`",
+        atanh_excess,
         (0, mpf(1) / 9),
-        None,
-        10,
+        3,
+        9,
+        lambda z: z / 2,
     ),
     Fit(
         "ATANH_TAIL",
         "`(atanh(s) - s - s^3 / 3) / s^5` in `s^2`, for `|s| <= 3 - sqrt 8`",
-        lambda z: (atanh_slope(z) / 2 - 1 - z / 3) / z**2,
+        lambda z: (atanh_excess(z) / 2 - mpf(1) / 3) / z,
         (0, ATANH_LIMIT),
         2,
         6,
@@ -142,12 +144,16 @@ def solve(
     targets = [fit.target(x) for x in points]
     weights = [fit.weight(x) if fit.weight else 1 / t for x, t in zip(points, targets)]
     powers = range(degree + 1)
-    basis = np.array([[float(w * x**k) for k in powers] for x, w in zip(points, weights)])
+    basis = np.array(
+        [[float(w * x**k) for k in powers] for x, w in zip(points, weights)]
+    )
     coefficients = [mpf(0)] * (degree + 1)
 
     def residual() -> NDArray[np.float64]:
         values = (mp.polyval(coefficients[::-1], x) for x in points)
-        return np.array([float(w * (t - v)) for w, t, v in zip(weights, targets, values)])
+        return np.array(
+            [float(w * (t - v)) for w, t, v in zip(weights, targets, values)]
+        )
 
     # The constant term is the limit at 0, so that tiny arguments give exact results.
     coefficients[0] = mpf(rounded(float(fit.target(mpf(2) ** -70))))

@@ -52,17 +52,17 @@ impl<T: Real> Split<T> {
 /// `addend + log1p(f)`: directly for `f32`, and as `2 atanh(f / (2 + f))` for `f64`, where a
 /// division costs less than the terms it saves.
 #[inline(always)]
-fn add_log1p<T: Real, const SINGLE: usize, const DOUBLE: usize>(
+fn add_log1p<T: Real, const DIRECT: usize, const SINGLE: usize, const DOUBLE: usize>(
     addend: T,
     f: T,
-    direct: Polynomial<SINGLE, 0>,
-    atanh: Polynomial<0, DOUBLE>,
+    direct: Polynomial<DIRECT, 0>,
+    atanh: Polynomial<SINGLE, DOUBLE>,
 ) -> T {
     if T::IS_DOUBLE {
-        // Working with `2 s` keeps the last bit of a subnormal `f`.
-        let half = T::from_f64(0.5);
-        let twice = f.div_normal(f.fma(half, T::ONE));
-        twice.fma(atanh.scaled_at(half, half * half, twice * twice), addend)
+        // `2 s = f - s f`, so the leading term is exact and the error of `s` is damped.
+        let s = f.div_normal(f + T::from_f64(2.0));
+        let square = s * s;
+        s.fma(square.fma(atanh.at(square), -f), f) + addend
     } else {
         f.fma(direct.at(f), addend)
     }

@@ -4,6 +4,7 @@ use super::coefficients::EXP_COARSE;
 use super::constants::power_of_two;
 use super::exponential::{Reduced, exp_nonpositive, headroom, reduce, saturation};
 use super::logarithm::add_log1p_unit;
+use super::two_word::{exact_sum, exp_two_words, log1p_two_words};
 use super::{at_least, clamp};
 use crate::real::Real;
 
@@ -36,7 +37,15 @@ pub fn log_sigmoid<T: Real>(x: T) -> T {
 /// `log(e^x + e^y)`.
 #[inline(always)]
 pub fn logaddexp<T: Real>(x: T, y: T) -> T {
-    // Equal infinities would subtract to NaN.
-    let gap = if x == y { T::ZERO } else { x - y };
-    add_log1p_unit(at_least(x, y), exp_nonpositive(-gap.abs()))
+    // The two terms of the result may cancel, so each step keeps its rounding error.
+    let (larger, smaller) = if x < y { (y, x) } else { (x, y) };
+    let (gap, gap_low) = exact_sum(smaller, -larger);
+    let (excess, excess_low) = log1p_two_words(exp_two_words(gap, gap_low));
+    let (sum, sum_low) = exact_sum(larger, excess);
+    let decided = !larger.is_finite() & !smaller.is_nan();
+    if decided {
+        larger
+    } else {
+        sum + (sum_low + excess_low)
+    }
 }

@@ -10,6 +10,7 @@ pub(crate) mod logarithm;
 mod logistic;
 pub(crate) mod polynomial;
 mod power;
+mod two_word;
 
 pub use exponential::{exp, exp_nonpositive, expf, expm1, tanh};
 pub use logarithm::{log, log1p, xlogy};
