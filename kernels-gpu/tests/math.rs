@@ -6,9 +6,7 @@ use std::fmt::Debug;
 
 use evenkeel_kernels::math;
 use evenkeel_kernels::real::Real;
-use oracle::{Format, Inputs, Reference};
-
-const PROMISED_ULP: f64 = 4.0;
+use oracle::{Format, Inputs, PROMISED_ULP, Reference};
 
 trait Tested: Real + Format + Debug {}
 impl<T: Real + Format + Debug> Tested for T {}
@@ -83,6 +81,12 @@ fn check_unary<T: Tested>(reference: Reference, function: fn(T) -> T) {
     }
 }
 
+fn check_binary<T: Tested>(reference: Reference, function: fn(T, T) -> T) {
+    for (x, y) in edge_pairs().chain(samples()) {
+        assert_close(reference, x, y, function(x, y));
+    }
+}
+
 /// Runs a generic check in each precision.
 macro_rules! in_both {
     ($($test:ident: $check:ident($($argument:expr),*);)*) => {$(
@@ -99,14 +103,15 @@ in_both! {
     expm1_is_accurate: check_unary(oracle::EXPM1, math::expm1);
     log_is_accurate: check_unary(oracle::LOG, math::log);
     log1p_is_accurate: check_unary(oracle::LOG1P, math::log1p);
+    sqrt_is_accurate: check_unary(oracle::SQRT, Real::sqrt);
     tanh_is_accurate: check_unary(oracle::TANH, math::tanh);
     sigmoid_is_accurate: check_unary(oracle::SIGMOID, math::sigmoid);
     softplus_is_accurate: check_unary(oracle::SOFTPLUS, math::softplus);
     log_sigmoid_is_accurate: check_unary(oracle::LOG_SIGMOID, math::log_sigmoid);
     exp_nonpositive_is_accurate: check_exp_nonpositive();
-    pow_is_accurate_and_has_the_ieee_special_cases: check_pow();
+    pow_is_accurate_and_has_the_ieee_special_cases: check_binary(oracle::POW, math::pow);
     representable_powers_are_exact: check_exact_powers();
-    xlogy_is_accurate_and_zero_where_x_is: check_xlogy();
+    xlogy_is_accurate_and_zero_where_x_is: check_binary(oracle::XLOGY, math::xlogy);
     logaddexp_is_accurate_and_never_overflows: check_logaddexp();
     limits_are_reached_exactly: check_limits();
 }
@@ -122,12 +127,6 @@ fn check_exp_nonpositive<T: Tested>() {
     }
 }
 
-fn check_pow<T: Tested>() {
-    for (x, y) in edge_pairs::<T>().chain(samples()) {
-        assert_close(oracle::POW, x, y, math::pow(x, y));
-    }
-}
-
 fn check_exact_powers<T: Tested>() {
     let of = |integer: i128| T::nearest(integer as f64);
     for base in -300..=300i128 {
@@ -138,16 +137,6 @@ fn check_exact_powers<T: Tested>() {
             }
         }
         assert_eq!(math::pow(of(base * base), T::nearest(0.5)), of(base.abs()));
-    }
-}
-
-fn check_xlogy<T: Tested>() {
-    for (x, y) in edge_pairs::<T>().chain(samples()) {
-        if x == T::ZERO && !y.is_nan() {
-            assert_eq!(math::xlogy(x, y), T::ZERO);
-        } else {
-            assert_close(oracle::XLOGY, x, y, math::xlogy(x, y));
-        }
     }
 }
 

@@ -5,6 +5,9 @@
 
 use f256::f256;
 
+/// The bound on every function.
+pub const PROMISED_ULP: f64 = 4.0;
+
 /// One function in both reference precisions. A function of one argument ignores the second.
 #[derive(Clone, Copy)]
 pub struct Reference {
@@ -31,6 +34,7 @@ macro_rules! reference {
 reference!(EXP, |x, _, _| x.exp());
 reference!(EXPM1, |x, _, _| x.exp_m1());
 reference!(LOG, |x, _, _| x.ln());
+reference!(SQRT, |x, _, _| x.sqrt());
 reference!(TANH, |x, _, [_, one]| {
     let expm1 = (-x.abs() - x.abs()).exp_m1();
     (expm1 / (expm1 + one + one)).copysign(x)
@@ -44,7 +48,13 @@ reference!(SOFTPLUS, |x, _, [zero, _]| {
 reference!(LOG_SIGMOID, |x, _, [zero, _]| {
     -((-x).max(zero) + (-x.abs()).exp().ln_1p())
 });
-reference!(XLOGY, |x, y, _| x * y.ln());
+reference!(XLOGY, |x, y, [zero, _]| {
+    if x == zero && !y.is_nan() {
+        zero
+    } else {
+        x * y.ln()
+    }
+});
 
 /// `f256::ln_1p` gives NaN for some negative arguments. `1 + x` is exact unless `x` is negligible.
 pub const LOG1P: Reference = Reference {
