@@ -8,8 +8,24 @@
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate std;
 
+#[macro_use]
+mod dtype;
+#[macro_use]
+mod operations;
+#[macro_use]
+pub mod reduce;
+
 pub mod cast;
+pub mod claim;
 pub mod half;
 pub mod math;
+pub mod number;
 pub mod random;
 pub mod real;
+pub mod scalar;
+#[cfg(feature = "simd")]
+#[doc(hidden)]
+pub mod simd;
+
+pub use dtype::{DType, Typed};
+pub use operations::{Function, Op};

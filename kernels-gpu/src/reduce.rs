@@ -1,0 +1,311 @@
+//! The reducers. Each summarises a batch of items, and merges two summaries.
+//!
+//! A device decides what a batch is (a GPU thread's registers, a stretch of a row, a few rows of
+//! one column) and in what fixed order summaries merge.
+
+use crate::cast::Cast;
+use crate::math::exp_nonpositive;
+use crate::number::{Arithmetic, Ordered};
+use crate::real::Real;
+use crate::scalar::{add, is_nan, maximum, minimum, select};
+use crate::{DType, Typed};
+
+/// The most items in a batch.
+pub const BATCH: usize = 1024;
+
+/// A batch of items.
+pub trait Items<T>: Copy {
+    /// Whether many batches share the lanes of a vector, so that a branch would scalarise them.
+    const LOCKSTEP: bool = false;
+
+    /// Combines `term(item, position)` over the items, in a tree at most 16 deep.
+    fn fold<A: Copy>(
+        self,
+        identity: A,
+        term: impl Fn(T, i32) -> A,
+        combine: impl Fn(A, A) -> A,
+    ) -> A;
+}
+
+/// A reduction of items of type `T`.
+pub trait Reducer<T> {
+    /// The summary of some items.
+    type State: Copy;
+    /// The result.
+    type Output: Typed;
+    /// The summary of no items.
+    const IDENTITY: Self::State;
+
+    /// Summarises at most [`BATCH`] items.
+    fn summarize(items: impl Items<T>) -> Self::State;
+
+    /// The summary of the items of both.
+    fn merge(a: Self::State, b: Self::State) -> Self::State;
+
+    /// The result for a summary of every item.
+    fn finish(state: Self::State) -> Self::Output;
+
+    /// Renumbers any position that the summary holds, by an increasing function.
+    #[inline(always)]
+    fn renumber(state: Self::State, _position: impl Fn(i64) -> i64) -> Self::State {
+        state
+    }
+}
+
+/// The sum: in `f64` for floats, in wrapping `i64` for the rest.
+pub struct Sum;
+
+macro_rules! impl_sum {
+    ($($type:ty => $wide:ty, |$items:ident| $summary:expr;)*) => {$(
+        impl Reducer<$type> for Sum {
+            type State = $wide;
+            type Output = $wide;
+            const IDENTITY: $wide = 0 as $wide;
+
+            #[inline(always)]
+            fn summarize($items: impl Items<$type>) -> $wide {
+                $summary
+            }
+
+            #[inline(always)]
+            fn merge(a: $wide, b: $wide) -> $wide {
+                add(a, b)
+            }
+
+            #[inline(always)]
+            fn finish(state: $wide) -> $wide {
+                state
+            }
+        }
+    )*};
+}
+
+impl_sum! {
+    f32 => f64, |items| sum_f32(items);
+    f64 => f64, |items| sum_as(items);
+    i32 => i64, |items| sum_as(items);
+    i64 => i64, |items| sum_as(items);
+    u32 => i64, |items| sum_as(items);
+    u8 => i64, |items| sum_as::<_, u32>(items).into();
+    bool => i64, |items| items.fold(0, |x, _| u16::from(x), u16::wrapping_add).into();
+}
+
+#[inline(always)]
+fn sum_as<T: Cast<A>, A: Arithmetic>(items: impl Items<T>) -> A {
+    items.fold(A::default(), |x, _| x.cast(), add)
+}
+
+/// A tree 16 deep errs by under 1e-6 in `f32`, so only an overflow needs `f64`.
+#[inline(always)]
+fn sum_f32<I: Items<f32>>(items: I) -> f64 {
+    if !I::LOCKSTEP {
+        let narrow: f32 = sum_as(items);
+        if Real::is_finite(narrow) {
+            return narrow.into();
+        }
+    }
+    sum_as(items)
+}
+
+/// The greatest item if `MAX`, else the least. A NaN wins, unless `SKIP_NAN`.
+pub struct Extreme<const MAX: bool, const SKIP_NAN: bool>;
+
+macro_rules! impl_extreme {
+    ($class:ident, $skip:literal, $identity:expr, |$a:ident, $b:ident| $merged:expr) => {
+        impl<T: Ordered + Typed + $class, const MAX: bool> Reducer<T> for Extreme<MAX, $skip> {
+            type State = T;
+            type Output = T;
+            const IDENTITY: T = $identity;
+
+            #[inline(always)]
+            fn summarize(items: impl Items<T>) -> T {
+                items.fold(Self::IDENTITY, |x, _| x, Self::merge)
+            }
+
+            #[inline(always)]
+            fn merge($a: T, $b: T) -> T {
+                $merged
+            }
+
+            #[inline(always)]
+            fn finish(state: T) -> T {
+                state
+            }
+        }
+    };
+}
+impl_extreme!(
+    Copy,
+    false,
+    if MAX { T::LOWEST } else { T::HIGHEST },
+    |a, b| if MAX { maximum(a, b) } else { minimum(a, b) }
+);
+impl_extreme!(Real, true, T::NAN, |a, b| select(
+    is_nan(b),
+    a,
+    select(if MAX { a > b } else { a < b }, a, b)
+));
+
+/// The position of the first NaN, else of the first greatest item if `MAX`, else of the first least.
+pub struct Position<const MAX: bool>;
+
+impl<T: Ordered + Typed, const MAX: bool> Reducer<T> for Position<MAX> {
+    type State = (T, i64);
+    type Output = i64;
+    const IDENTITY: (T, i64) = (Extreme::<MAX, false>::IDENTITY, i64::MAX);
+
+    #[inline(always)]
+    fn summarize(items: impl Items<T>) -> (T, i64) {
+        let best = Extreme::<MAX, false>::summarize(items);
+        let candidate = |x, position| select((x == best) | is_nan(x), position, i32::MAX);
+        let first = items.fold(i32::MAX, candidate, minimum);
+        (best, select(first == i32::MAX, i64::MAX, first.into()))
+    }
+
+    #[inline(always)]
+    fn merge(a: (T, i64), b: (T, i64)) -> (T, i64) {
+        let beats = |x: T, y: T| if MAX { x > y } else { x < y } | (is_nan(x) & !is_nan(y));
+        let second = beats(b.0, a.0) | (!beats(a.0, b.0) & (b.1 < a.1));
+        (select(second, b.0, a.0), select(second, b.1, a.1))
+    }
+
+    #[inline(always)]
+    fn finish(state: (T, i64)) -> i64 {
+        state.1
+    }
+
+    #[inline(always)]
+    fn renumber((best, at): (T, i64), position: impl Fn(i64) -> i64) -> (T, i64) {
+        (best, select(at == i64::MAX, at, position(at)))
+    }
+}
+
+/// The sum of `exp(x - max)`, in one pass. The greatest item counts 1, even if it is infinite.
+pub struct SumExp;
+
+impl<T: Real + Arithmetic + Typed> Reducer<T> for SumExp {
+    /// The greatest item, and the sum.
+    type State = (f64, f64);
+    type Output = f64;
+    const IDENTITY: (f64, f64) = (f64::NEG_INFINITY, 0.0);
+
+    #[inline(always)]
+    fn summarize(items: impl Items<T>) -> (f64, f64) {
+        let max = Extreme::<true, false>::summarize(items);
+        let sum = items.fold(
+            T::ZERO,
+            #[inline(always)]
+            |x, _| exp_below(x, max),
+            add,
+        );
+        (max.to_f64(), sum.to_f64())
+    }
+
+    #[inline(always)]
+    fn merge(a: (f64, f64), b: (f64, f64)) -> (f64, f64) {
+        let (low, high) = select(a.0 < b.0, (a, b), (b, a));
+        (maximum(a.0, b.0), high.1 + low.1 * exp_below(low.0, high.0))
+    }
+
+    #[inline(always)]
+    fn finish(state: (f64, f64)) -> f64 {
+        state.1
+    }
+}
+
+#[inline(always)]
+fn exp_below<T: Real>(x: T, max: T) -> T {
+    exp_nonpositive(select(x == max, T::ZERO, x - max))
+}
+
+/// The sum of squared deviations from the mean, in one pass. Equal items give exactly 0.
+pub struct Deviations<const SKIP_NAN: bool>;
+
+impl<T: Real + Ordered + Typed, const SKIP_NAN: bool> Reducer<T> for Deviations<SKIP_NAN> {
+    /// The count, the mean, and the sum of squared deviations.
+    type State = (f64, f64, f64);
+    type Output = f64;
+    const IDENTITY: Self::State = (0.0, 0.0, 0.0);
+
+    #[inline(always)]
+    fn summarize(items: impl Items<T>) -> Self::State {
+        let skipped = |x: T| SKIP_NAN & is_nan(x);
+        let count = f64::from(items.fold(0, |x, _| i32::from(!skipped(x)), add));
+        // Measuring from one of the items keeps a large mean out of the sums.
+        let origin = items.fold(
+            T::LOWEST,
+            |x, _| x,
+            |a, b| select(SKIP_NAN & is_nan(a), b, select(b > a, b, a)),
+        );
+        let offset = |x: T| x.to_f64() - origin.to_f64();
+        let mean = items.fold(0.0, |x, _| select(skipped(x), 0.0, offset(x)), add) / count;
+        let square = |x: T, _| select(skipped(x), 0.0, (offset(x) - mean) * (offset(x) - mean));
+        let mean = select(count == 0.0, 0.0, origin.to_f64() + mean);
+        (count, mean, items.fold(0.0, square, add))
+    }
+
+    #[inline(always)]
+    fn merge(a: Self::State, b: Self::State) -> Self::State {
+        let count = a.0 + b.0;
+        let gap = b.1 - a.1;
+        let shift = gap * (b.0 / maximum(count, 1.0));
+        (count, a.1 + shift, a.2 + b.2 + shift * a.0 * gap)
+    }
+
+    #[inline(always)]
+    fn finish(state: Self::State) -> f64 {
+        state.2
+    }
+}
+
+/// Calls `$callback!` with each reducer: its name, its type, and the class of its items.
+macro_rules! reducers {
+    ($callback:ident) => {
+        $callback! {
+            Sum: $crate::reduce::Sum, Element;
+            Min: $crate::reduce::Extreme<false, false>, Element;
+            Max: $crate::reduce::Extreme<true, false>, Element;
+            NanMin: $crate::reduce::Extreme<false, true>, Float;
+            NanMax: $crate::reduce::Extreme<true, true>, Float;
+            ArgMin: $crate::reduce::Position<false>, Element;
+            ArgMax: $crate::reduce::Position<true>, Element;
+            SumExp: $crate::reduce::SumExp, Float;
+            Deviations: $crate::reduce::Deviations<false>, Float;
+            NanDeviations: $crate::reduce::Deviations<true>, Float;
+        }
+    };
+}
+
+macro_rules! define_fold {
+    ($($name:ident: $type:ty, $class:ident;)*) => {
+        /// A [`Reducer`], as a value.
+        #[allow(missing_docs)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Fold {
+            $($name),*
+        }
+    };
+}
+reducers!(define_fold);
+
+impl Fold {
+    /// The type of the result, for items of type `items`.
+    pub const fn output(self, items: DType) -> DType {
+        match self {
+            Self::Min | Self::Max | Self::NanMin | Self::NanMax => items,
+            Self::ArgMin | Self::ArgMax => DType::I64,
+            _ if items.is_float() => DType::F64,
+            _ => DType::I64,
+        }
+    }
+
+    /// A rough count of instructions per item.
+    pub const fn cost(self) -> u32 {
+        match self {
+            Self::Sum => 1,
+            Self::Min | Self::Max | Self::NanMin | Self::NanMax => 3,
+            Self::ArgMin | Self::ArgMax => 6,
+            Self::SumExp | Self::Deviations | Self::NanDeviations => 18,
+        }
+    }
+}
