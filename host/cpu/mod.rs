@@ -1,0 +1,86 @@
+//! The CPU device. It runs a step over tiles that stay in L1, one vectorised loop per instruction.
+
+mod compile;
+mod kernel;
+mod launch;
+pub(crate) mod memory;
+mod program;
+mod threads;
+mod tiling;
+
+use crate::Result;
+use crate::device::{Backend, Runtime};
+use crate::plan::Step;
+use std::fmt;
+use std::mem::MaybeUninit;
+use std::sync::LazyLock;
+
+pub(crate) static RUNTIME: LazyLock<Runtime<Cpu>> = LazyLock::new(|| Runtime::new(Cpu));
+
+pub(crate) struct Cpu;
+
+impl Backend for Cpu {
+    type Kernel = kernel::Kernel;
+    const IS_HOST: bool = true;
+
+    fn compile(&self, step: Step, _: &dyn Fn(usize) -> bool) -> Result<Self::Kernel> {
+        Ok(kernel::Kernel::new(step))
+    }
+
+    #[inline]
+    unsafe fn launch(&self, kernel: &Self::Kernel, slots: &[usize], scalars: &[u64]) -> Result<()> {
+        // SAFETY: the contract of `Backend`.
+        unsafe { kernel.launch(slots, scalars) }
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<usize>> {
+        Ok(memory::allocate(bytes))
+    }
+
+    unsafe fn free(&self, address: usize, bytes: usize) -> Result<()> {
+        // SAFETY: the contract of `Backend`.
+        unsafe { memory::free(address, bytes) };
+        Ok(())
+    }
+
+    fn pool_limit(&self) -> usize {
+        1 << 30
+    }
+
+    unsafe fn fill(&self, address: usize, bytes: usize, value: u8) -> Result<()> {
+        // SAFETY: the contract of `Backend`.
+        unsafe { (address as *mut u8).write_bytes(value, bytes) };
+        Ok(())
+    }
+
+    unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<()> {
+        // SAFETY: the contract of `Backend`.
+        unsafe { memory::copy(from, to, bytes) };
+        Ok(())
+    }
+
+    unsafe fn upload(&self, from: &[u8], to: usize) -> Result<()> {
+        // SAFETY: the contract of `Backend`.
+        unsafe { self.copy(from.as_ptr() as usize, to, from.len()) }
+    }
+
+    unsafe fn download(&self, from: usize, to: &mut [MaybeUninit<u8>]) -> Result<()> {
+        // SAFETY: the contract of `Backend`.
+        unsafe { self.copy(from, to.as_mut_ptr() as usize, to.len()) }
+    }
+}
+
+impl fmt::Display for Cpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (level, threads) = (evenkeel_kernels::simd::level_name(), threads::count());
+        write!(
+            f,
+            "cpu ({level}, {threads} thread{})",
+            if threads == 1 { "" } else { "s" }
+        )
+    }
+}

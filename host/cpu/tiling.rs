@@ -1,0 +1,230 @@
+//! Cuts a step into tasks, for threads, and those into tiles, for the cache.
+//!
+//! The cuts depend on the step alone, so the number of threads never changes a reduction's bits.
+
+use crate::plan::{Action, DimSet, Step};
+use evenkeel_kernels::simd::fold::LANES;
+
+/// The bytes of a tile's widest value.
+const TILE_BYTES: usize = 4096;
+/// The same when one loop does all the work, and nothing need stay in the cache.
+const LONE_TILE_BYTES: usize = 64 << 10;
+/// A task's elements times their cost: enough to be worth handing to a thread.
+const TASK_WORK: usize = 3 << 16;
+/// Tasks grow so that there are about this many at most.
+const TASKS: usize = 128;
+/// The rows that a column reduction takes at a time.
+const COLUMN_ROWS: usize = 8;
+/// The most results that a task accumulates.
+const TASK_RESULTS: usize = 4096;
+/// The fewest items of each of them that it takes, so that partial results stay few.
+const TASK_ITEMS: usize = 128;
+/// The tiles that share a costly broadcast operand.
+const SHARING: usize = 64;
+/// The rows of a transposed operand that a task copies into the cache at once.
+const STAGED_ROWS: usize = 64;
+
+pub(super) struct Tiling {
+    /// The dimensions of a tile's values, outermost first.
+    pub layout: Vec<usize>,
+    /// Whether the reduced dimensions come last in `layout`. Otherwise they come first.
+    pub by_rows: bool,
+    /// The dimensions in the order that a task loops over them.
+    pub order: Vec<usize>,
+    pub tile: Vec<usize>,
+    /// Along each dimension, a multiple of `tile` or the whole.
+    pub task: Vec<usize>,
+    /// The accesses that each task first transposes, and the dimension they are contiguous along.
+    pub staged: Vec<(usize, usize)>,
+}
+
+/// Multiplies a box's extents along `dims`, innermost first, until it has grown about `factor` times.
+fn grow(step: &Step, extents: &mut [usize], dims: DimSet, mut factor: usize) {
+    for dim in step.each(dims).rev() {
+        let needed = step.dims[dim].div_ceil(extents[dim]);
+        if needed > factor + factor / 4 {
+            // Parts of equal size share out evenly, but a tile's size stays round.
+            let even = needed.div_ceil(needed.div_ceil(factor.max(1)));
+            let times = if extents[dim] == 1 && factor >= COLUMN_ROWS {
+                factor / COLUMN_ROWS * COLUMN_ROWS
+            } else {
+                even
+            };
+            extents[dim] *= times;
+            return;
+        }
+        extents[dim] = step.dims[dim];
+        factor /= needed;
+    }
+}
+
+fn size(step: &Step, extents: &[usize], dims: DimSet) -> usize {
+    step.each(dims).map(|dim| extents[dim]).product()
+}
+
+/// The innermost dimensions, as far as they are all in `dims`.
+fn inner_run(step: &Step, dims: DimSet) -> DimSet {
+    step.each(step.all())
+        .rev()
+        .take_while(|dim| dims >> dim & 1 == 1)
+        .fold(0, |set, dim| set | 1 << dim)
+}
+
+impl Tiling {
+    /// Each task covers the `undivided` dimensions whole. `streams` says if stores bypass the cache.
+    pub fn new(step: &Step, undivided: DimSet, streams: bool) -> Self {
+        let (kept, reduced) = (step.kept(), step.reduced);
+        let by_rows = reduced == 0 || kept == 0 || step.size(inner_run(step, reduced)) >= LANES;
+        let (outer, inner) = if by_rows {
+            (kept, reduced)
+        } else {
+            (reduced, kept)
+        };
+        let layout: Vec<usize> = step.each(outer).chain(step.each(inner)).collect();
+        let tile = tile(step, by_rows, streams);
+        let mut tiling = Self {
+            order: step.each(step.all()).collect(),
+            layout,
+            by_rows,
+            task: tile.clone(),
+            tile,
+            staged: Vec::new(),
+        };
+        step.each(undivided)
+            .for_each(|dim| tiling.task[dim] = step.dims[dim]);
+        if undivided == 0 && by_rows {
+            tiling.stage(step);
+        }
+        if tiling.staged.is_empty() {
+            tiling.grow_task(step);
+        }
+        tiling
+    }
+
+    /// Whether each tile holds all the items of its results.
+    pub fn is_whole(&self, step: &Step) -> bool {
+        size(step, &self.tile, step.reduced) == step.size(step.reduced)
+    }
+
+    /// Finds loads that cross a tile's rows, where tiles have too few rows to use the lines read.
+    fn stage(&mut self, step: &Step) {
+        let Some(&inner) = self.layout.last() else {
+            return;
+        };
+        for instruction in &step.code {
+            let Action::Load(access) = instruction.action else {
+                continue;
+            };
+            let strides = &step.accesses[access].strides;
+            let starved = |&dim: &usize| {
+                strides[dim] == 1 && self.tile[dim] < step.dims[dim].min(STAGED_ROWS / 4)
+            };
+            if let Some(dim) = step.each(step.all()).find(starved)
+                && strides[inner].abs() > 4
+                && self.staged.first().is_none_or(|first| first.1 == dim)
+            {
+                self.task[dim] = STAGED_ROWS
+                    .next_multiple_of(self.tile[dim])
+                    .min(step.dims[dim]);
+                self.staged.push((access, dim));
+            }
+        }
+    }
+
+    fn grow_task(&mut self, step: &Step) {
+        let (all, kept, reduced) = (step.all(), step.kept(), step.reduced);
+        let each_point = step
+            .code
+            .iter()
+            .filter(|i| i.varies == all || matches!(i.action, Action::Reduce(_)));
+        let cost: usize = each_point.map(|i| i.cost() as usize).sum();
+        let wanted = (TASK_WORK / cost.max(1)).max(step.size(all) / TASKS);
+
+        let partial = step
+            .code
+            .iter()
+            .filter(|i| matches!(i.action, Action::Apply(_)) && i.varies & reduced == reduced);
+        let chunked = step
+            .each(all)
+            .filter(|&dim| self.tile[dim] < step.dims[dim])
+            .fold(0, |set, dim| set | 1 << dim);
+        let shared = partial
+            .filter(|i| i.varies & chunked != 0 && !i.varies & chunked != 0)
+            .max_by_key(|i| i.cost());
+        if let Some(shared) = shared.filter(|shared| shared.cost() >= 8) {
+            self.order.sort_by_key(|dim| shared.varies >> dim & 1 == 0);
+            grow(step, &mut self.task, all & !shared.varies, SHARING);
+        }
+
+        let whole = self.is_whole(step);
+        let mut enlarge = |dims: DimSet, over: DimSet, goal: usize| {
+            let factor = goal / size(step, &self.task, over);
+            grow(step, &mut self.task, dims, factor);
+        };
+        if whole {
+            return enlarge(kept, all, wanted);
+        }
+        if !self.by_rows {
+            enlarge(inner_run(step, kept), kept, TASK_RESULTS);
+            enlarge(reduced, reduced, TASK_ITEMS);
+        }
+        enlarge(reduced, all, wanted);
+        enlarge(kept, kept, (wanted / step.size(reduced)).min(TASK_RESULTS));
+    }
+}
+
+fn tile(step: &Step, by_rows: bool, streams: bool) -> Vec<usize> {
+    let (kept, reduced) = (step.kept(), step.reduced);
+    let per_item = |varies: DimSet| varies != 0 && (reduced == 0 || varies & reduced != 0);
+    let values = step.code.iter().filter(|i| per_item(i.varies));
+    let widest = values.map(|i| i.dtype.size()).max().unwrap_or(1);
+    let loops = step.code.iter().filter(|i| match i.action {
+        Action::Load(access) | Action::Store(access) => {
+            let access = &step.accesses[access];
+            let in_place = access.varies() == step.all() && access.strides.last() == Some(&1);
+            per_item(i.varies)
+                && !(in_place && (step.dims.len() == 1 || reduced != 0 && step.dims.len() == 2))
+        }
+        Action::Reduce(_) => true,
+        _ => per_item(i.varies),
+    });
+    let items = step.size(reduced);
+    let lone = loops.count() <= 1 && !streams && (reduced == 0 || items >= LANES);
+    let elements = if lone { LONE_TILE_BYTES } else { TILE_BYTES } / widest;
+
+    let mut tile = vec![1; step.dims.len()];
+    let whole = step.reuses_rows() || items <= LANES;
+    if whole {
+        grow(step, &mut tile, reduced, items);
+    }
+    // Each result is a few values of up to 8 bytes.
+    let results = if reduced == 0 {
+        elements
+    } else {
+        TILE_BYTES / 8
+    };
+    if by_rows {
+        grow(step, &mut tile, reduced, elements);
+        grow(step, &mut tile, kept, (elements / items).min(results));
+    } else if whole {
+        grow(
+            step,
+            &mut tile,
+            kept,
+            (2 * elements / items).clamp(2 * LANES, results),
+        );
+    } else {
+        let across = Some(inner_run(step, kept))
+            .filter(|&run| run != 0)
+            .unwrap_or(kept);
+        grow(step, &mut tile, across, 2 * elements / COLUMN_ROWS);
+        let rows = (elements / size(step, &tile, kept)).max(COLUMN_ROWS);
+        grow(
+            step,
+            &mut tile,
+            reduced,
+            rows.next_multiple_of(if rows > 4 * LANES { LANES } else { COLUMN_ROWS }),
+        );
+    }
+    tile
+}

@@ -1,0 +1,266 @@
+//! Runs plans on a back end, and caches them by the expression's structure.
+
+use super::pool::Pool;
+use super::{Buffer, Device, Stats};
+use crate::Result;
+use crate::expr::node::Term;
+use crate::plan::{Plan, Step};
+use crate::tape::{PACK_BYTES, Tape};
+use lru::LruCache;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// The most plans that a device keeps.
+const PLANS: usize = 1024;
+/// The most words that their keys have in all, not counting the newest plan's.
+const PLAN_WORDS: usize = 1 << 18;
+
+/// What a kind of device provides. Work runs in the order it is asked for.
+///
+/// # Safety
+/// For each unsafe method: every address is of enough live memory on this device, what is read is
+/// initialised, and nothing else is using what is written.
+pub(crate) trait Backend: std::fmt::Display {
+    /// A step, ready to run.
+    type Kernel;
+    /// Whether it can write straight to the host's memory.
+    const IS_HOST: bool;
+
+    /// `aligned` says whether a slot's address is a multiple of [`PACK_BYTES`].
+    fn compile(&self, step: Step, aligned: &dyn Fn(usize) -> bool) -> Result<Self::Kernel>;
+    unsafe fn launch(&self, kernel: &Self::Kernel, slots: &[usize], scalars: &[u64]) -> Result<()>;
+    fn synchronize(&self) -> Result<()>;
+
+    /// An address aligned to [`PACK_BYTES`], or `None` if memory is short.
+    fn allocate(&self, bytes: usize) -> Result<Option<usize>>;
+    unsafe fn free(&self, address: usize, bytes: usize) -> Result<()>;
+    /// The most bytes that its pool keeps.
+    fn pool_limit(&self) -> usize;
+
+    unsafe fn fill(&self, address: usize, bytes: usize, value: u8) -> Result<()>;
+    unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<()>;
+    /// Returns once it has finished with `from`.
+    unsafe fn upload(&self, from: &[u8], to: usize) -> Result<()>;
+    /// Returns once it has finished with `to`.
+    unsafe fn download(&self, from: usize, to: &mut [MaybeUninit<u8>]) -> Result<()>;
+
+    /// Kernels compiled so far, and how many are loaded.
+    fn compiled(&self) -> (u64, usize) {
+        (0, 0)
+    }
+}
+
+/// Where the values of the roots go.
+pub(crate) enum Outputs<'a> {
+    /// The root writes to an input.
+    None,
+    /// A buffer for each root, in order.
+    Buffers(&'a mut dyn FnMut(Buffer)),
+    /// The one root's bytes, aligned for its elements.
+    Host(&'a mut [MaybeUninit<u8>]),
+}
+
+pub(crate) enum Outcome {
+    Done,
+    /// A checked index was out of range, and no output was given.
+    BadIndex,
+}
+
+pub(crate) struct Runtime<B: Backend> {
+    plans: Mutex<Plans<B::Kernel>>,
+    launches: AtomicU64,
+    pub pool: Pool,
+    pub backend: B,
+}
+
+struct Plans<K> {
+    cache: LruCache<Box<[u64]>, Arc<Compiled<K>>>,
+    words: usize,
+}
+
+/// A [`Plan`] for one device. Buffers are numbered from 0 here.
+struct Compiled<K> {
+    steps: Vec<Stage<K>>,
+    buffers: Vec<u128>,
+    outputs: Vec<usize>,
+    flag: Option<usize>,
+}
+
+struct Stage<K> {
+    kernel: K,
+    /// The temporaries that this step is the first to use, and the last.
+    first: Vec<usize>,
+    last: Vec<usize>,
+}
+
+impl<B: Backend> Runtime<B> {
+    pub fn new(backend: B) -> Self {
+        let plans = Mutex::new(Plans {
+            cache: LruCache::unbounded(),
+            words: 0,
+        });
+        Self {
+            plans,
+            launches: AtomicU64::new(0),
+            pool: Pool::default(),
+            backend,
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        let (compilations, modules) = self.backend.compiled();
+        let (launches, plans) = (self.launches.load(Relaxed), self.plans.lock().cache.len());
+        Stats {
+            launches,
+            compilations,
+            plans,
+            modules,
+            ..self.pool.stats()
+        }
+    }
+
+    #[cold]
+    fn compile(&self, roots: &[&Term], tape: &Tape) -> Result<Arc<Compiled<B::Kernel>>> {
+        let plan = Plan::new(roots, tape);
+        let inputs = tape.addresses.len();
+        let mut lives = vec![None; plan.buffers.len()];
+        let aligned = |slot: usize| {
+            tape.addresses
+                .get(slot)
+                .is_none_or(|address| address.is_multiple_of(PACK_BYTES))
+        };
+        let mut steps = Vec::with_capacity(plan.steps.len());
+        for (index, step) in plan.steps.into_iter().enumerate() {
+            for buffer in step
+                .accesses
+                .iter()
+                .filter_map(|access| access.slot?.checked_sub(inputs))
+            {
+                lives[buffer].get_or_insert((index, index)).1 = index;
+            }
+            steps.push(Stage {
+                kernel: self.backend.compile(step, &aligned)?,
+                first: Vec::new(),
+                last: Vec::new(),
+            });
+        }
+        let outputs: Vec<usize> = plan.outputs.iter().map(|slot| slot - inputs).collect();
+        let flag = plan.flag.map(|slot| slot - inputs);
+        outputs
+            .iter()
+            .chain(&flag)
+            .for_each(|&buffer| lives[buffer] = None);
+        for (buffer, (first, last)) in lives
+            .iter()
+            .enumerate()
+            .filter_map(|(buffer, life)| Some((buffer, (*life)?)))
+        {
+            steps[first].first.push(buffer);
+            steps[last].last.push(buffer);
+        }
+        let compiled = Arc::new(Compiled {
+            steps,
+            buffers: plan.buffers,
+            outputs,
+            flag,
+        });
+
+        let mut plans = self.plans.lock();
+        while (plans.cache.len() >= PLANS || plans.words > PLAN_WORDS)
+            && let Some((key, _)) = plans.cache.pop_lru()
+        {
+            plans.words -= key.len();
+        }
+        if plans
+            .cache
+            .put(tape.key[..].into(), compiled.clone())
+            .is_none()
+        {
+            plans.words += tape.key.len();
+        }
+        Ok(compiled)
+    }
+
+    /// Runs the roots that `tape` has recorded, on `device`, whose runtime this is.
+    pub fn evaluate(
+        &self,
+        device: &Device,
+        roots: &[&Term],
+        tape: &mut Tape,
+        outputs: Outputs,
+    ) -> Result<Outcome> {
+        let cached = self.plans.lock().cache.get(&tape.key[..]).cloned();
+        let plan = cached.map_or_else(|| self.compile(roots, tape), Ok)?;
+
+        let (inputs, slots) = (tape.addresses.len(), &mut tape.addresses);
+        slots.resize(inputs + plan.buffers.len(), 0);
+        let mut buffers: SmallVec<[Option<Buffer>; 2]> =
+            plan.buffers.iter().map(|_| None).collect();
+        let allocate =
+            |buffers: &mut [Option<Buffer>], slots: &mut [usize], buffer: usize| -> Result<()> {
+                slots[inputs + buffer] = buffers[buffer]
+                    .insert(device.allocate(plan.buffers[buffer])?)
+                    .address();
+                Ok(())
+            };
+        let mut outputs = outputs;
+        match &mut outputs {
+            Outputs::Host(bytes) if B::IS_HOST => {
+                slots[inputs + plan.outputs[0]] = bytes.as_mut_ptr() as usize
+            }
+            _ => plan
+                .outputs
+                .iter()
+                .try_for_each(|&buffer| allocate(&mut buffers, slots, buffer))?,
+        }
+        if let Some(flag) = plan.flag {
+            allocate(&mut buffers, slots, flag)?;
+            // SAFETY: the flag is a new buffer of one word.
+            unsafe {
+                self.backend
+                    .fill(slots[inputs + flag], size_of::<u64>(), 0)?
+            };
+        }
+        for step in &plan.steps {
+            step.first
+                .iter()
+                .try_for_each(|&buffer| allocate(&mut buffers, slots, buffer))?;
+            // SAFETY: the key matched, so the inputs, which `roots` keeps alive, have the layouts
+            // that the plan was made for. A plan fills a buffer before reading it, and writes to an
+            // input only if its caller holds the one reference to that.
+            unsafe { self.backend.launch(&step.kernel, slots, &tape.scalars)? };
+            self.launches.fetch_add(1, Relaxed);
+            step.last.iter().for_each(|&buffer| buffers[buffer] = None);
+        }
+
+        if let Some(flag) = plan.flag.and_then(|flag| buffers[flag].take()) {
+            let mut word = [MaybeUninit::new(0); size_of::<u64>()];
+            flag.read(&mut word)?;
+            // SAFETY: the bytes were initialised, before and by the read.
+            if word.iter().any(|byte| unsafe { byte.assume_init() } != 0) {
+                return Ok(Outcome::BadIndex);
+            }
+        }
+        for &output in &plan.outputs {
+            match (buffers[output].take(), &mut outputs) {
+                (Some(buffer), Outputs::Buffers(receive)) => receive(buffer),
+                (Some(buffer), Outputs::Host(bytes)) => buffer.read(bytes)?,
+                _ => {}
+            }
+        }
+        Ok(Outcome::Done)
+    }
+}
+
+impl<B: Backend> Drop for Runtime<B> {
+    fn drop(&mut self) {
+        // No array is left to care, so a failure can only be tried again.
+        let _ = self
+            .pool
+            .trim(&self.backend)
+            .or_else(|_| self.pool.trim(&self.backend));
+    }
+}

@@ -1,0 +1,98 @@
+//! Element-wise methods, most of them made from the list in `evenkeel-kernels`.
+
+use super::node::{Inputs, Kind, Term};
+use crate::{Element, Expr, Float, Integer, Number, Shape, Site};
+use evenkeel_kernels::{DType, Op};
+use smallvec::smallvec;
+
+impl Term {
+    /// A node whose shape is that of its inputs broadcast together.
+    pub(crate) fn elementwise(site: Site, kind: Kind, dtype: DType, inputs: Inputs) -> Self {
+        Self::build(site, dtype, inputs, |inputs| {
+            let mut shape = Shape::SCALAR;
+            for input in inputs {
+                shape.broadcast_with(site, input.shape())?;
+            }
+            Ok((kind, shape))
+        })
+    }
+
+    pub(crate) fn cast(&self, site: Site, dtype: DType) -> Self {
+        if self.dtype() == dtype {
+            return self.clone();
+        }
+        Self::elementwise(site, Kind::Cast, dtype, smallvec![self.clone()])
+    }
+}
+
+impl<T: Element> Expr<T> {
+    #[track_caller]
+    #[inline]
+    pub(super) fn map(op: Op, inputs: Inputs) -> Self {
+        Self::new(Term::elementwise(
+            Site::new(op.name()),
+            Kind::Map(op),
+            T::DTYPE,
+            inputs,
+        ))
+    }
+
+    /// Converts each element as Rust's `as` does, rounding once: floats saturate into integers, with
+    /// NaN going to 0. A cast to `bool` is `!= 0`.
+    ///
+    /// ```
+    /// # use evenkeel::{Array, Device};
+    /// let x = Array::from_slice(&Device::best()?, &[f32::NAN, 1e20, -2.7], [3])?;
+    /// assert_eq!(x.cast::<i32>().to_vec()?, [0, i32::MAX, -2]);
+    /// assert_eq!(x.nan_to_num(0.0, 1.0, -1.0).clip(-1.0, 4.0).abs().sqrt().to_vec()?, [0., 2., 1.]);
+    /// # Ok::<(), evenkeel::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn cast<U: Element>(&self) -> Expr<U> {
+        Expr::new(self.term.cast(Site::new("cast"), U::DTYPE))
+    }
+}
+
+macro_rules! define_methods {
+    (@internal $($entry:tt)*) => {};
+    (@method $(#[$doc:meta])* $name:ident($this:ident $(, $operand:ident)*) $class:ident $output:ident) => {
+        impl<T: $class> Expr<T> {
+            $(#[$doc])*
+            #[track_caller]
+            #[inline]
+            pub fn $name(&self $(, $operand: impl Into<Expr<T>>)*) -> Expr<$output> {
+                Expr::map(Op::$name, smallvec![self.term.clone() $(, $operand.into().term)*])
+            }
+        }
+    };
+    ($($(#[$doc:meta])* $kind:ident $name:ident($($operand:ident),*): $class:ident -> $output:ident, $cost:literal;)*) => {
+        $(define_methods!(@$kind $(#[$doc])* $name($($operand),*) $class $output);)*
+    };
+}
+evenkeel_kernels::operations!(define_methods);
+
+/// `a` where `mask` is set, else `b`. All three broadcast.
+///
+/// It selects, so a NaN or an infinity in the branch not taken never reaches the result.
+///
+/// ```
+/// # use evenkeel::{Array, Device, where_};
+/// let x = Array::from_slice(&Device::best()?, &[-1f32, 0., 1., 9.], [4])?;
+/// let logs = where_(x.greater(0.0) & !x.equal(9.0), x.log(), -1.0);
+/// assert_eq!(logs.to_vec()?, [-1., -1., 0., -1.]);
+/// # Ok::<(), evenkeel::Error>(())
+/// ```
+#[track_caller]
+pub fn where_<T: Element>(
+    mask: impl Into<Expr<bool>>,
+    a: impl Into<Expr<T>>,
+    b: impl Into<Expr<T>>,
+) -> Expr<T> {
+    let inputs = smallvec![mask.into().term, a.into().term, b.into().term];
+    Expr::new(Term::elementwise(
+        Site::new("where_"),
+        Kind::Select,
+        T::DTYPE,
+        inputs,
+    ))
+}
