@@ -1,0 +1,137 @@
+"""Times evenkeel and its peers on the same inputs, and writes a table and a chart."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+import chart
+import peers
+import report
+from cases import Case, load_cases
+from ours import BENCHES, Evenkeel, build_workloads
+from peers import Timings
+from sweep import sweep
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python benches/compare", description=__doc__)
+    add = parser.add_argument
+    add("--device", choices=peers.PEERS, default="cpu")
+    add("--workload", default=".*", help="a regular expression for the whole name")
+    add(
+        "--size",
+        default=".*",
+        help="likewise: small, medium, large, and each with _odd",
+    )
+    add("--peer", default=".*", help="likewise")
+    add("--out", type=Path, default=BENCHES.parent / "target/compare")
+    add("--binary", type=Path, help="a built `workloads` benchmark, in place of Cargo")
+    add("--limit", type=float, help="seconds after which unfinished peers are stopped")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode(
+        "--retime",
+        action="store_true",
+        help="time only evenkeel, against the peers' times saved in --out",
+    )
+    mode(
+        "--sweep",
+        nargs="+",
+        metavar="NAME=VALUE,...",
+        help="time only evenkeel, with each of these GPU launch parameters",
+    )
+    return parser.parse_args()
+
+
+def hardware(device: str) -> str:
+    if device == "cuda":
+        query = ["nvidia-smi", "--id=0", "--query-gpu=name", "--format=csv,noheader"]
+        return subprocess.check_output(query, text=True).strip()
+    model = platform.processor()
+    if sys.platform == "linux":
+        model = re.findall(
+            r"Model name: *(.*)", subprocess.getoutput("LC_ALL=C lscpu")
+        )[0]
+    return f"{model}, {peers.THREADS} threads"
+
+
+def measure(
+    evenkeel: Evenkeel, names: list[str], options: argparse.Namespace
+) -> tuple[list[Case], dict[str, float], dict[str, Timings]]:
+    start = time.monotonic()
+
+    def begin(step: str, share: float = 1) -> float | None:
+        """Reports a step, and gives it a share of the seconds that are left."""
+        elapsed = time.monotonic() - start
+        print(f"{elapsed:4.0f} s  {step}", file=sys.stderr)
+        return None if options.limit is None else (options.limit - elapsed) * share
+
+    device, timings = evenkeel.device, {}
+    chosen = [peer for peer in peers.PEERS[device] if re.fullmatch(options.peer, peer)]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        begin("inputs")
+        evenkeel.export(names, folder)
+        cases = load_cases(folder)
+        # Writing the inputs back to disk would take a core from whoever is timed then.
+        os.sync()
+        begin("evenkeel")
+        ours = dict(evenkeel.time(names))
+        for peer in ["copy", *chosen]:
+            if peer == "torch.compile":
+                peers.fill_torch_cache(folder, device, begin("compiling", share=0.6))
+            timings[peer] = peers.run(peer, cases, folder, device, begin(peer))
+    begin("done")
+    return cases, ours, timings
+
+
+def main() -> None:
+    options = parse_options()
+    os.environ.update(dict.fromkeys(peers.THREAD_SETTINGS, str(peers.THREADS)))
+    os.environ["CUPY_ACCELERATORS"] = "cub"
+    device = options.device
+    evenkeel = Evenkeel((options.binary or build_workloads(device)).resolve(), device)
+    names = evenkeel.cases(options.workload, options.size)
+    if options.sweep:
+        for table in sweep(evenkeel, names, options.sweep):
+            print(table, end="\n\n", flush=True)
+        return
+
+    saved = options.out / f"{device}.json"
+    title = f"evenkeel on {hardware(device)}"
+    if options.retime:
+        record = json.loads(saved.read_text())
+        timings = {peer: Timings(**each) for peer, each in record["peers"].items()}
+        cases = [Case(**case) for case in record["cases"]]
+        rows = report.make_rows(cases, evenkeel.time(names), timings)
+        warning = "**For tuning only: the peers' times are from an earlier run.**"
+        print(report.render(f"## {title}\n\n{warning}", rows, timings))
+        return
+
+    cases, ours, timings = measure(evenkeel, names, options)
+    record = {
+        "cases": [asdict(case) for case in cases],
+        "evenkeel": ours,
+        "peers": {peer: asdict(each) for peer, each in timings.items()},
+    }
+    options.out.mkdir(parents=True, exist_ok=True)
+    saved.write_text(json.dumps(record))
+    rows = report.make_rows(cases, ours, timings)
+    if not rows:
+        sys.exit("\n".join(["no peer gave a result", *report.faults(timings)]))
+    markdown = report.render(f"## {title}", rows, timings)
+    saved.with_suffix(".md").write_text(markdown)
+    saved.with_suffix(".svg").write_text(chart.draw(title, rows))
+    print(markdown)
+    if report.faults(timings):
+        sys.exit("some peers failed or disagreed: see the end of the report")
+
+
+main()

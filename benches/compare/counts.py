@@ -1,0 +1,153 @@
+"""Counts what each workload costs on the CUDA path, with no GPU, as a Markdown table.
+
+Run it under the cudasim driver, with ptxas, nvdisasm and valgrind on PATH.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import sass
+from ours import Evenkeel, build_workloads
+from tables import table
+
+WARP, SECTOR_BYTES = 32, 32
+# Enough warm calls to average out the allocator's and the pool's rare slow paths.
+HOST_CALLS = 8
+
+DEVICE_HEADER = [
+    "Case",
+    "Launches",
+    "Grid x block",
+    "SASS instructions",
+    "PTX instructions per element",
+    "Registers",
+    "Stack, spill bytes",
+    "Widest load, store (bits)",
+    "Load bytes in flight per thread",
+    "Sectors touched / needed",
+    "Atomics per block",
+    "Temporary bytes",
+]
+HOST_HEADER = ["Case", "Host instructions per warm call", "Driver calls per warm call"]
+
+
+def repeat(
+    evenkeel: Evenkeel, name: str, calls: int, *wrapper: str, **environment: str
+) -> Any:
+    command = [*wrapper, str(evenkeel.binary), "repeat", str(calls), f"cuda/{name}"]
+    settings = os.environ | {"CUDASIM_PTXAS": ""} | environment
+    return json.loads(subprocess.check_output(command, env=settings))
+
+
+def device_row(evenkeel: Evenkeel, name: str, folder: Path) -> list[object]:
+    trace = folder / "trace.jsonl"
+    trace.unlink(missing_ok=True)
+    run = repeat(evenkeel, name, 1, CUDASIM_TRACE=str(trace), CUDASIM_DUMP=str(folder))
+    events = [json.loads(line) for line in trace.read_text().splitlines()]
+    launches = [event for event in events if event["event"] == "launch"][
+        -run["launches"] :
+    ]
+    kernels = [
+        kernel
+        for event in events
+        if event["event"] == "module"
+        for kernel in sass.assemble(folder / f"{event['hash']}.ptx")
+        if any(launch["kernel"] == kernel.name for launch in launches)
+    ]
+
+    def total(*fields: str) -> int:
+        return sum(launch[field] for launch in launches for field in fields)
+
+    def each(template: str) -> str:
+        return "; ".join(template.format(kernel) for kernel in kernels)
+
+    blocks = [
+        launch["grid"][0] * launch["grid"][1] * launch["grid"][2] for launch in launches
+    ]
+    threads = [
+        launch["block"][0] * launch["block"][1] * launch["block"][2]
+        for launch in launches
+    ]
+    touched = total("sectors_read", "sectors_written") * SECTOR_BYTES
+    return [
+        name,
+        len(launches),
+        "; ".join(
+            f"{grid} x {block}" for grid, block in zip(blocks, threads, strict=True)
+        ),
+        each("{0.instructions}"),
+        f"{total('warp_instructions') * WARP / run['elements']:.1f}",
+        each("{0.registers}"),
+        each("{0.stack_bytes}, {0.spill_bytes}"),
+        each("{0.load_bits}, {0.store_bits}"),
+        each("{0.bytes_in_flight}"),
+        f"{touched / (run['input_bytes'] + run['result_bytes']):.2f}",
+        f"{total('global_atomics') / sum(blocks):.3g}",
+        max(run["allocated_bytes"] - run["result_bytes"], 0),
+    ]
+
+
+def host_row(evenkeel: Evenkeel, name: str, folder: Path) -> list[object]:
+    """From callgrind: the driver's entry points called, and the instructions outside them."""
+    profile = folder / "callgrind.out"
+    options = ["--toggle-collect=*warm_calls*", "--compress-strings=no", "--quiet"]
+    wrapper = [
+        "valgrind",
+        "--tool=callgrind",
+        f"--callgrind-out-file={profile}",
+        *options,
+    ]
+    repeat(evenkeel, name, HOST_CALLS, *wrapper)
+    text = profile.read_text()
+    instructions = int(re.findall(r"^totals: (\d+)", text, re.MULTILINE)[0])
+    calls: Counter[str] = Counter()
+    edge = (
+        r"^cob=.*libcuda.*\n(?:cf[il]=.*\n)?cfn=(cu[A-Z]\w*)\ncalls=(\d+).*\n\S+ (\d+)"
+    )
+    for function, count, inside in re.findall(edge, text, re.MULTILINE):
+        calls[function] += int(count)
+        instructions -= int(inside)
+    listed = [
+        f"{count / HOST_CALLS:g} {function}"
+        for function, count in sorted(calls.items())
+    ]
+    return [name, instructions // HOST_CALLS, ", ".join(listed)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--workload", default=".*", help="a regular expression for the whole name")
+    add(
+        "--size",
+        default="medium.*",
+        help="likewise; the host's table is always at `small`",
+    )
+    add("--only", choices=["device", "host"], help="one of the two tables")
+    add("--keep", type=Path, help="a folder to leave each kernel's PTX and SASS in")
+    options = parser.parse_args()
+    evenkeel = Evenkeel(build_workloads("cuda"), "cuda")
+    for part, header, row, size in [
+        ("device", DEVICE_HEADER, device_row, options.size),
+        ("host", HOST_HEADER, host_row, "small"),
+    ]:
+        if options.only not in (None, part):
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            rows = []
+            for name in evenkeel.cases(options.workload, size):
+                folder = Path(options.keep or scratch, name).resolve()
+                folder.mkdir(parents=True, exist_ok=True)
+                rows.append(row(evenkeel, name, folder))
+        print(table(header, rows), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
