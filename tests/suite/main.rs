@@ -1,0 +1,24 @@
+//! The library's behaviour as a user sees it, with every test run on each device.
+//!
+//! A test's name ends in `::cpu` or `::cuda`. The CUDA copies need the `cuda` feature and fail
+//! without a device.
+
+#[macro_use]
+mod harness;
+mod model;
+
+mod arrays;
+mod errors;
+mod examples;
+mod fusion;
+mod gathers;
+mod graphs;
+mod hazards;
+mod layouts;
+mod maps;
+mod mutation;
+mod numerics;
+mod printing;
+mod reductions;
+mod sources;
+mod views;
