@@ -113,6 +113,7 @@ in_both! {
     representable_powers_are_exact: check_exact_powers();
     xlogy_is_accurate_and_zero_where_x_is: check_binary(oracle::XLOGY, math::xlogy);
     logaddexp_is_accurate_and_never_overflows: check_logaddexp();
+    finish_logsumexp_keeps_a_tiny_rest: check_finish_logsumexp();
     limits_are_reached_exactly: check_limits();
 }
 
@@ -160,6 +161,23 @@ fn check_logaddexp<T: Tested>() {
                 "({x}, {y}) gave {result}"
             );
         }
+    }
+}
+
+fn check_finish_logsumexp<T: Tested>() {
+    for rest in samples::<T>()
+        .map(|(x, _)| x.abs())
+        .filter(|x| x.to_f64() < 1e19)
+    {
+        assert_close(
+            oracle::LOG1P,
+            rest,
+            T::ZERO,
+            math::finish_logsumexp(T::ZERO, rest),
+        );
+    }
+    for max in [T::INFINITY, -T::INFINITY, T::nearest(1e30)] {
+        assert_eq!(math::finish_logsumexp(max, T::ONE), max);
     }
 }
 

@@ -4,7 +4,7 @@ use super::coefficients::EXP_COARSE;
 use super::constants::power_of_two;
 use super::exponential::{Reduced, exp_nonpositive, headroom, reduce, saturation};
 use super::logarithm::add_log1p_unit;
-use super::two_word::{exact_sum, exp_two_words, log1p_two_words};
+use super::two_word::{add_two_words, exact_sum, exp_two_words, log_two_words, log1p_two_words};
 use super::{at_least, clamp};
 use crate::real::Real;
 
@@ -40,12 +40,16 @@ pub fn logaddexp<T: Real>(x: T, y: T) -> T {
     // The two terms of the result may cancel, so each step keeps its rounding error.
     let (larger, smaller) = if x < y { (y, x) } else { (x, y) };
     let (gap, gap_low) = exact_sum(smaller, -larger);
-    let (excess, excess_low) = log1p_two_words(exp_two_words(gap, gap_low));
-    let (sum, sum_low) = exact_sum(larger, excess);
+    let sum = add_two_words(larger, log1p_two_words(exp_two_words(gap, gap_low)));
     let decided = !larger.is_finite() & !smaller.is_nan();
-    if decided {
-        larger
-    } else {
-        sum + (sum_low + excess_low)
-    }
+    if decided { larger } else { sum }
+}
+
+/// `max + log1p(rest)`, rounded once: the last step of a logsumexp whose other terms sum to `rest`.
+#[inline(always)]
+pub fn finish_logsumexp<T: Real>(max: T, rest: T) -> T {
+    let (total, total_low) = exact_sum(T::ONE, rest);
+    let (log, log_low) = log_two_words(total);
+    let sum = add_two_words(max, (log, log_low + total_low.div_normal(total)));
+    if max.is_finite() { sum } else { max }
 }

@@ -14,7 +14,7 @@ mod two_word;
 
 pub use exponential::{exp, exp_nonpositive, expf, expm1, tanh};
 pub use logarithm::{log, log1p, xlogy};
-pub use logistic::{log_sigmoid, logaddexp, sigmoid, softplus};
+pub use logistic::{finish_logsumexp, log_sigmoid, logaddexp, sigmoid, softplus};
 pub use power::pow;
 
 use crate::real::Real;

@@ -22,6 +22,13 @@ pub(super) fn exact_sum<T: Real>(a: T, b: T) -> (T, T) {
     (sum, (a - (sum - b_part)) + (b - b_part))
 }
 
+/// `a + high + low`, with one rounding that matters.
+#[inline(always)]
+pub(super) fn add_two_words<T: Real>(a: T, (high, low): (T, T)) -> T {
+    let (sum, error) = exact_sum(a, high);
+    sum + (error + low)
+}
+
 /// `a * b` and its rounding error.
 #[inline(always)]
 pub(super) fn exact_product<T: Real>(a: T, b: T) -> (T, T) {
