@@ -88,7 +88,9 @@ def reductions(name: str) -> Iterator[Call]:
     for a, axes in operands:
         keep = axes == (0, 2) or axes == (-2,)
         yield from (Call(operation, (a, axes), keep) for operation in plain)
-        for operation, ddof in itertools.product(spreads, [0, 1, 3]):
+        for operation, ddof in itertools.product(
+            spreads, [0, 1, 3 if a is long else 2]
+        ):
             yield Call(operation, (a, axes, ddof), keep)
         for operation in ["min_or", "max_or"]:
             yield Call(operation, (a, axes, np.array(1, dtype)), keep)

@@ -118,9 +118,21 @@ def total(a: Array, axis: Axes, **options: Any) -> Any:
 
 
 def spread(function: Function) -> Function:
-    return lambda a, axis, ddof, keepdims: function(
-        wide(a), axis, ddof=ddof, keepdims=keepdims
-    )
+    """Integers become `float64` first, as in NumPy. The shift keeps the mean's digits."""
+
+    def reduce(a: Array, axis: Axes, ddof: int, keepdims: bool) -> Any:
+        values = wide(a.astype(float))
+        shift = np.fmax.reduce(values, axis, keepdims=True, initial=-np.inf)
+        shifted = values - np.where(np.isfinite(shift), shift, 0)
+        return function(shifted, axis, ddof=ddof, keepdims=keepdims)
+
+    return reduce
+
+
+def power(a: Array, b: Array) -> Array:
+    """glibc's `powl` has (-inf) ** -(2 ** 63) wrong, so infinite bases use `float64`."""
+    limits = np.power(a.astype(float), b.astype(float))
+    return np.where(np.isinf(a), limits, np.power(wide(a), wide(b)))
 
 
 def checked(indices: Array, length: int) -> Array:
@@ -187,7 +199,7 @@ FLOAT_SINGLES: dict[str, Function] = {
 FLOAT_PAIRS: dict[str, Function] = {
     "div": np.divide,
     "safe_div": safe_div_or,
-    "pow": widened(np.power),
+    "pow": power,
     "logaddexp": widened(np.logaddexp),
     "xlogy": widened(lambda x, y: np.where((x == 0) & ~np.isnan(y), 0, x * np.log(y))),
 }
