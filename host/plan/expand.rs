@@ -353,8 +353,9 @@ impl Graph {
         self.cast(count, F64)
     }
 
-    fn finite_or(&mut self, value: Id, otherwise: Id) -> Id {
-        let finite = self.test(Op::is_finite, &[value]);
+    /// `value` where `witness` is finite.
+    fn if_finite(&mut self, witness: Id, value: Id, otherwise: Id) -> Id {
+        let finite = self.test(Op::is_finite, &[witness]);
         self.select(finite, value, otherwise)
     }
 
@@ -374,12 +375,9 @@ impl Graph {
         let small = mean_of(self, scaled);
         let large = self.with(Op::mul, small, scale);
         let (low, high) = (self.constant(f64::MIN), self.constant(f64::MAX));
-        let (finite, clipped) = (
-            self.test(Op::is_finite, &[small]),
-            self.op(Op::clip, &[large, low, high]),
-        );
-        let rescued = self.select(finite, clipped, small);
-        self.finite_or(mean, rescued)
+        let clipped = self.op(Op::clip, &[large, low, high]);
+        let rescued = self.if_finite(small, clipped, small);
+        self.if_finite(mean, mean, rescued)
     }
 
     /// If squares of `f64` overflow, those of the items scaled down stand in for them.
@@ -388,30 +386,31 @@ impl Graph {
         let spread_of = |graph: &mut Self, items| {
             let squares = graph.fold(fold, items, axes);
             let variance = graph.op(Op::div, &[squares, freedom]);
-            if root {
+            let spread = if root {
                 graph.op(Op::sqrt, &[variance])
             } else {
                 variance
-            }
+            };
+            (squares, spread)
         };
         let items = if self[x].dtype.is_float() {
             x
         } else {
             self.cast(x, F64)
         };
-        let spread = spread_of(self, items);
+        let (squares, spread) = spread_of(self, items);
         if self[x].dtype != F64 {
             return spread;
         }
         let scaled = self.with(Op::mul, x, 1.0 / scale);
-        let small = spread_of(self, scaled);
+        let (_, small) = spread_of(self, scaled);
         let large = self.with(Op::mul, small, scale);
         let large = if root {
             large
         } else {
             self.with(Op::mul, large, scale)
         };
-        self.finite_or(spread, large)
+        self.if_finite(squares, spread, large)
     }
 
     fn softmax(&mut self, x: Id, axes: u8, log: bool) -> Id {
