@@ -46,7 +46,7 @@ fn the_quickstart_is_one_launch(device: &Device) -> Result<()> {
 }
 
 fn pairwise_differences_agree_on_every_run(device: &Device) -> Result<()> {
-    let mut rng = Rng(1);
+    let mut rng = Rng::new(1);
     for (batch, n) in [(1, 1), (3, 5), (2, 16), (3, 5), (3, 5)] {
         let [p, d] = [(); 2].map(|()| {
             (0..batch * n * 2)
@@ -89,7 +89,7 @@ fn division_by_zero_has_three_answers(device: &Device) -> Result<()> {
 }
 
 fn the_match_matrix_is_one_launch_of_the_planned_shape(device: &Device) -> Result<()> {
-    let mut rng = Rng(2);
+    let mut rng = Rng::new(2);
     let [tracks, detections] = [(); 2].map(|()| [(); 20].map(|()| rng.below(6) as i32));
     let gate = [(); 400].map(|()| rng.one_in(2));
     let element = |at: usize| {
@@ -128,7 +128,7 @@ fn a_wrong_gate_names_both_shapes_and_the_line(device: &Device) -> Result<()> {
 fn leaf_probabilities_need_no_temporary(device: &Device) -> Result<()> {
     const WORDS: usize = 1024;
     const CELLS: usize = 1501;
-    let mut rng = Rng(3);
+    let mut rng = Rng::new(3);
     let [left, right] = [(); 2].map(|()| [(); CELLS].map(|()| rng.below(WORDS) as i32));
     let words = vector(device, &(0..WORDS as i32).collect::<Vec<_>>());
     // With dp = 0 each match adds exactly 0.5.

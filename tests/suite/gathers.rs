@@ -18,7 +18,7 @@ on_each_device!(
 );
 
 fn every_type_is_gathered_by_every_index_type(device: &Device) {
-    let mut rng = Rng(1);
+    let mut rng = Rng::new(1);
     for (dtype, index) in Dtype::ALL
         .into_iter()
         .zip(Dtype::INTEGERS.into_iter().cycle())
@@ -32,7 +32,7 @@ fn every_type_is_gathered_by_every_index_type(device: &Device) {
 }
 
 fn indices_of_any_rank_replace_the_axis(device: &Device) {
-    let mut rng = Rng(2);
+    let mut rng = Rng::new(2);
     let x = rng.input(Dtype::F32, Fill::Smooth, &[4, 5, 6]);
     for axis in [0, 1, -1] {
         for shape in [&[][..], &[0], &[7], &[2, 3], &[2, 1, 3]] {
@@ -45,7 +45,7 @@ fn indices_of_any_rank_replace_the_axis(device: &Device) {
 }
 
 fn gathers_cover_their_tails(device: &Device) {
-    let mut rng = Rng(3);
+    let mut rng = Rng::new(3);
     for size in boundary_sizes() {
         let [flat, rows] =
             [&[50][..], &[5, size]].map(|shape| rng.input(Dtype::F32, Fill::Smooth, shape));
@@ -67,7 +67,7 @@ fn take_or_fills_for_any_index_outside(device: &Device) {
         let len = values.len();
         let indices = Term::input(index, values, &[len]);
         for rows in [0, 7] {
-            let x = Rng(4).input(Dtype::F32, Fill::Smooth, &[rows, 3]);
+            let x = Rng::new(4).input(Dtype::F32, Fill::Smooth, &[rows, 3]);
             check(
                 device,
                 &x.with(Op::TakeOr(0, Dtype::F32.of(-9.0)), &[&indices]),
@@ -77,7 +77,7 @@ fn take_or_fills_for_any_index_outside(device: &Device) {
 }
 
 fn take_along_axis_broadcasts_the_other_axes(device: &Device) {
-    let mut rng = Rng(5);
+    let mut rng = Rng::new(5);
     let x = rng.input(Dtype::F32, Fill::Smooth, &[4, 1, 6]);
     for (axis, shape) in [
         (0, [9, 1, 6]),
@@ -103,7 +103,7 @@ fn take_along_axis_broadcasts_the_other_axes(device: &Device) {
 }
 
 fn gathers_nest_and_feed_reductions(device: &Device) {
-    let mut rng = Rng(6);
+    let mut rng = Rng::new(6);
     let table = rng
         .input(Dtype::F32, Fill::Smooth, &[33, 40])
         .then(Op::Transpose);

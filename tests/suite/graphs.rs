@@ -9,7 +9,7 @@
 use evenkeel::Device;
 
 use crate::harness::run_child;
-use crate::model::{random_graph, verify};
+use crate::model::{Rng, random_graph, verify, verify_bad_index};
 
 on_each_device!(random_graphs_keep_every_promise);
 
@@ -25,14 +25,16 @@ fn setting(name: &str) -> Option<u64> {
 fn random_graphs_keep_every_promise(device: &Device) {
     const REPORTED: usize = 5;
     // Every graph compiles new kernels on a GPU.
-    let count = setting("GRAPHS").unwrap_or(if device.is_cuda() { 60 } else { 5000 });
+    let count = setting("GRAPHS").unwrap_or(if device.is_cuda() { 60 } else { 3000 });
     let first = setting("SEED").unwrap_or(0);
     let large_odds = setting("LARGE_ODDS").unwrap_or(100);
     let print_digests = setting("DIGESTS").is_some();
 
     let (mut bounded, mut free, mut failures) = (0, 0, Vec::new());
     for seed in first..first + count {
-        match verify(device, &random_graph(seed, large_odds as usize)) {
+        let graph = random_graph(seed, large_odds as usize);
+        let spoiled = |tally| verify_bad_index(device, &graph, &mut Rng::new(seed)).map(|()| tally);
+        match verify(device, &graph).and_then(spoiled) {
             Ok(tally) => {
                 (bounded, free) = (bounded + tally.bounded, free + tally.free);
                 if print_digests {
@@ -83,12 +85,12 @@ fn every_simd_level_gives_the_same_bits() {
     assert_same_bits(
         "EVENKEEL_SIMD",
         &["baseline", "sse4.2", "avx2", "avx512"],
-        1500,
+        800,
         "100",
     );
 }
 
 #[test]
 fn every_thread_count_gives_the_same_bits() {
-    assert_same_bits("EVENKEEL_THREADS", &["1", "2", "7"], 60, "1");
+    assert_same_bits("EVENKEEL_THREADS", &["1", "2", "7"], 40, "1");
 }

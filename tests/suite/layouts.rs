@@ -1,8 +1,8 @@
 //! Every way of walking memory, at the sizes where a pack, warp, block or tile ends.
 
-use evenkeel::Device;
+use evenkeel::{Device, Result, s};
 
-use crate::harness::boundary_sizes;
+use crate::harness::{boundary_sizes, vector};
 use crate::model::{Cut, Dtype, Fill, Map, Op, Reduce, Rng, Term, check, check_together};
 
 on_each_device!(
@@ -22,6 +22,7 @@ on_each_device!(
     reductions_read_through_views,
     rows_are_mapped_by_their_own_reduction,
     work_split_among_threads_has_no_seams,
+    results_beyond_the_cache_are_written_whole,
 );
 
 /// One type of each width.
@@ -47,7 +48,7 @@ const MATRICES: [[usize; 2]; 14] = [
 
 fn input(dtype: Dtype, shape: &[usize]) -> Term {
     let seed = shape.iter().fold(7, |seed, &side| seed * 31 + side as u64);
-    Rng(seed).input(dtype, Fill::Smooth, shape)
+    Rng::new(seed).input(dtype, Fill::Smooth, shape)
 }
 
 fn difference(a: &Term, b: &Term) -> Term {
@@ -75,7 +76,7 @@ fn check_reductions(device: &Device, shape: &[usize], axes: &[isize], view: impl
 fn contiguous_maps_cover_their_tails(device: &Device) {
     for dtype in WIDTHS {
         for size in boundary_sizes() {
-            let other = Rng(1).input(dtype, Fill::Smooth, &[size]);
+            let other = Rng::new(1).input(dtype, Fill::Smooth, &[size]);
             check(device, &difference(&input(dtype, &[size]), &other));
         }
     }
@@ -287,4 +288,19 @@ fn work_split_among_threads_has_no_seams(device: &Device) {
     for axes in [&[0][..], &[1], &[0, 1]] {
         check_reductions(device, &x.shape, axes, |x| x);
     }
+}
+
+/// A result this large may be written past the cache, with stores that must be aligned.
+fn results_beyond_the_cache_are_written_whole(device: &Device) -> Result<()> {
+    let (rows, columns) = (1451, 1453);
+    let values: Vec<i64> = (0..rows * columns).collect();
+    let x = vector(device, &values).reshape([rows, columns]);
+    let mut result = (&x + 1).eval()?;
+    assert!(result.to_vec()?.into_iter().eq(1..=rows * columns));
+    result.assign(s![.., 1..], x.slice(s![.., 1..]) * 2)?;
+    let expected = values
+        .iter()
+        .map(|at| if at % columns == 0 { at + 1 } else { at * 2 });
+    assert!(result.to_vec()?.into_iter().eq(expected));
+    Ok(())
 }

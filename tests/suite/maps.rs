@@ -26,7 +26,7 @@ fn operands(dtype: Dtype, arity: usize) -> Vec<Term> {
         let mut values: Vec<_> = combinations
             .map(|at| special[at / run % special.len()])
             .collect();
-        let mut rng = Rng(operand as u64);
+        let mut rng = Rng::new(operand as u64);
         for fill in [Fill::Whole, Fill::Smooth, Fill::Wide] {
             values.extend(rng.values(dtype, fill, 1001));
         }
@@ -69,7 +69,7 @@ fn functions_hold_their_bounds_over_the_whole_range(device: &Device) {
         for &map in Map::FUNCTIONS.iter().filter(|map| map.arity() == 1) {
             check(device, &x.map(map, &[]));
         }
-        let bases = Rng(1).input(dtype, Fill::Smooth, &[4001]);
+        let bases = Rng::new(1).input(dtype, Fill::Smooth, &[4001]);
         check(device, &bases.map(Map::Pow, &[&x]));
     }
 }
@@ -89,7 +89,7 @@ fn comparisons_handle_nan_and_signedness(device: &Device) {
 fn select_never_mixes_in_the_other_branch(device: &Device) {
     for dtype in Dtype::ALL {
         let branches = operands(dtype, 2);
-        let mask = Rng(9).input(Dtype::Bool, Fill::Whole, &branches[0].shape);
+        let mask = Rng::new(9).input(Dtype::Bool, Fill::Whole, &branches[0].shape);
         check(device, &branches[0].with(Op::Where, &[&branches[1], &mask]));
     }
 }
@@ -129,7 +129,7 @@ fn cast_boundaries(from: Dtype) -> Vec<Value> {
 fn casts_saturate_and_round_once(device: &Device) {
     for from in Dtype::ALL {
         let mut values = cast_boundaries(from);
-        values.extend(Rng(3).values(from, Fill::Wide, 2000));
+        values.extend(Rng::new(3).values(from, Fill::Wide, 2000));
         let len = values.len();
         let x = Term::input(from, values, &[len]);
         for to in Dtype::ALL {
@@ -153,7 +153,7 @@ fn every_16_bit_float_survives_a_round_trip(device: &Device) {
 
 fn scalars_keep_every_bit_on_either_side(device: &Device) {
     for dtype in Dtype::ALL {
-        let x = Rng(4).input(dtype, Fill::Special, &[37]);
+        let x = Rng::new(4).input(dtype, Fill::Special, &[37]);
         let map = if dtype == Dtype::Bool {
             Map::Less
         } else {

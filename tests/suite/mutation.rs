@@ -22,7 +22,7 @@ on_each_device!(
 on_each_device!(alone: a_small_write_does_not_copy_a_large_target);
 
 fn assign_broadcasts_into_any_slice(device: &Device) {
-    let mut rng = Rng(1);
+    let mut rng = Rng::new(1);
     let slices = [
         vec![],
         vec![Cut::At(-1)],
@@ -147,7 +147,7 @@ fn a_failed_assignment_leaves_the_target_whole(device: &Device) {
 }
 
 fn check_scatter(device: &Device, dtype: Dtype, shape: &[usize], axis: usize, count: usize) {
-    let mut rng = Rng(count as u64);
+    let mut rng = Rng::new(count as u64);
     let mut full = shape.to_vec();
     full[axis] = count;
     let index = Dtype::INTEGERS[shape.len() % 4];

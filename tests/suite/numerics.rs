@@ -32,7 +32,7 @@ fn a_product_and_a_sum_are_not_contracted(device: &Device) {
 
 fn narrow_floats_round_after_every_fused_step(device: &Device) {
     for dtype in [Dtype::F16, Dtype::Bf16] {
-        let mut rng = Rng(1);
+        let mut rng = Rng::new(1);
         let [a, b, c] = [(); 3].map(|()| rng.input(dtype, Fill::Smooth, &[1000]));
         let chain = a
             .map(Map::Mul, &[&b])
@@ -210,7 +210,7 @@ fn masked_softmax_ignores_whole_blocks_of_minus_infinity(device: &Device) -> Res
 
 fn sums_have_the_same_bits_at_every_offset(device: &Device) -> Result<()> {
     // Terms that cancel over many magnitudes make the result depend on the order of addition.
-    let mut rng = Rng(2);
+    let mut rng = Rng::new(2);
     let mut values: Vec<_> = (0..18_000)
         .map(|_| rng.signed_unit() * f64::from(1 << rng.below(30)))
         .collect();

@@ -50,7 +50,7 @@ fn every_integer_reduction_handles_every_pair_of_special_values(device: &Device)
 
 fn partial_results_merge_for_every_reduction(device: &Device) {
     for dtype in [Dtype::F32, Dtype::F64, Dtype::I32] {
-        let mut rng = Rng(5);
+        let mut rng = Rng::new(5);
         check_every_reduction(
             device,
             &rng.input(dtype, Fill::Sprinkled, &[3, 20_011]),
@@ -64,7 +64,7 @@ fn softmax_handles_special_values(device: &Device) {
     for dtype in Dtype::FLOATS {
         for x in [
             special_pairs(dtype),
-            Rng(6).input(dtype, Fill::Sprinkled, &[5, 1100]),
+            Rng::new(6).input(dtype, Fill::Sprinkled, &[5, 1100]),
         ] {
             check(device, &x.then(Op::Softmax(1)));
             check(device, &x.then(Op::LogSoftmax(1)));
@@ -191,6 +191,7 @@ fn too_few_elements_for_ddof_divide_by_zero(device: &Device) {
     assert_values(&x.var(.., 1), &[2.0]);
     assert_values(&x.var(.., 2), &[f32::INFINITY]);
     assert_values(&x.var(.., 3), &[f32::INFINITY]);
+    assert_values(&x.cast::<f64>().std(.., 2), &[f64::INFINITY]);
     assert_values(&x.nanvar(.., 2), &[f32::NAN]);
 }
 

@@ -18,7 +18,7 @@ on_each_device!(
 );
 
 fn slices_follow_numpy_for_every_bound_and_step(device: &Device) {
-    let x = Rng(1).input(Dtype::I32, Fill::Smooth, &[4]);
+    let x = Rng::new(1).input(Dtype::I32, Fill::Smooth, &[4]);
     let bounds = || (-6..=6).map(Some).chain([None]);
     for step in [1, 2, 5, -1, -3] {
         for (start, stop) in bounds().flat_map(|start| bounds().map(move |stop| (start, stop))) {
@@ -93,7 +93,7 @@ fn views_of(x: &Term) -> Vec<Term> {
 }
 
 fn every_pair_of_views_stacks(device: &Device) {
-    for first in views_of(&Rng(2).input(Dtype::I32, Fill::Smooth, &[4, 6, 5])) {
+    for first in views_of(&Rng::new(2).input(Dtype::I32, Fill::Smooth, &[4, 6, 5])) {
         views_of(&first)
             .iter()
             .for_each(|second| check(device, second));
@@ -101,7 +101,7 @@ fn every_pair_of_views_stacks(device: &Device) {
 }
 
 fn views_apply_to_unevaluated_expressions(device: &Device) {
-    let mut rng = Rng(3);
+    let mut rng = Rng::new(3);
     let [a, b] = [[4, 1, 5], [1, 6, 5]].map(|shape| rng.input(Dtype::I32, Fill::Smooth, &shape));
     let difference = a.map(Map::Sub, &[&b]);
     let counted = Term::source(Op::Arange, Dtype::I32, &[24]).then(Op::Reshape(vec![4, 6]));
@@ -111,7 +111,7 @@ fn views_apply_to_unevaluated_expressions(device: &Device) {
 }
 
 fn concat_joins_uneven_and_empty_parts(device: &Device) {
-    let mut rng = Rng(4);
+    let mut rng = Rng::new(4);
     for dtype in [Dtype::Bool, Dtype::Bf16, Dtype::F32, Dtype::I64] {
         for axis in 0..3 {
             let [a, b, c] = [3, 0, 18].map(|len| {

@@ -3,15 +3,16 @@
 use std::hash::{DefaultHasher, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use evenkeel::Device;
+use evenkeel::{Device, Error};
 
 use super::allowed::Allowed::{Anything, Exactly};
+use super::data::Rng;
 use super::library::{self, Erased};
 use super::op::{Map, Op};
 use super::reference::{self, Known};
 use super::shrink::shrink;
-use super::term::{Listing, Term, describe};
-use super::value::Value;
+use super::term::{Listing, Term, describe, substitute};
+use super::value::{Dtype, Value};
 
 /// What was seen of a graph's fused results.
 #[derive(Default)]
@@ -54,6 +55,46 @@ pub fn verify(device: &Device, outputs: &[Term]) -> Result<Tally, String> {
             ),
         }
     })
+}
+
+/// Spoils one index of one gather or scatter, if the graph has any, and checks that evaluation
+/// fails, however little of the gather the outputs use.
+pub fn verify_bad_index(device: &Device, outputs: &[Term], rng: &mut Rng) -> Result<(), String> {
+    let mut indexed = Listing::of(outputs).0;
+    indexed.retain(|term| {
+        matches!(
+            term.op,
+            Op::Take(_) | Op::TakeAlongAxis(_) | Op::ScatterAdd(_)
+        ) && term.operands[1].size() > 0
+    });
+    if indexed.is_empty() {
+        return Ok(());
+    }
+    let sound = rng.pick(&indexed);
+    let (mut values, bad) = (
+        vec![Value::Int(0); sound.operands[1].size()],
+        rng.pick(&[-1, 1 << 32]),
+    );
+    let at = rng.below(values.len());
+    values[at] = Value::Int(bad);
+    let indices = Term::input(Dtype::I64, values, &sound.operands[1].shape);
+    let others: Vec<_> = [&indices].into_iter().chain(&sound.operands[2..]).collect();
+    let spoiled = substitute(
+        outputs,
+        &sound,
+        &sound.operands[0].with(sound.op.clone(), &others),
+    );
+    let outcome = match fused(device, &Listing::of(&spoiled), &spoiled) {
+        Ok(_) => "no error".into(),
+        Err(error) => match error.downcast_ref() {
+            Some(&Error::Index { index, .. }) if index == bad.into() => return Ok(()),
+            _ => error.to_string(),
+        },
+    };
+    Err(format!(
+        "on {device}: index {bad} at {at} gave {outcome}\n{}",
+        describe(&spoiled)
+    ))
 }
 
 fn values_of(term: &Term) -> Option<Vec<Value>> {

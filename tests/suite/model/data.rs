@@ -3,8 +3,8 @@
 use super::term::Term;
 use super::value::{Dtype, Value, power_of_two};
 
-/// The SplitMix64 generator.
-pub struct Rng(pub u64);
+/// A seeded source of numbers, choices and inputs.
+pub struct Rng(fastrand::Rng);
 
 /// The kind of values that an input holds.
 #[derive(Clone, Copy)]
@@ -22,20 +22,21 @@ pub enum Fill {
 }
 
 impl Rng {
+    pub fn new(seed: u64) -> Rng {
+        Rng(fastrand::Rng::with_seed(seed))
+    }
+
     pub fn bits(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
+        self.0.u64(..)
     }
 
     pub fn below(&mut self, limit: usize) -> usize {
-        (self.bits() % limit as u64) as usize
+        self.0.usize(..limit)
     }
 
     /// A number from `low` to `high`, both included.
     pub fn between(&mut self, low: isize, high: isize) -> isize {
-        low + self.below((high - low + 1) as usize) as isize
+        self.0.isize(low..=high)
     }
 
     pub fn one_in(&mut self, odds: usize) -> bool {
@@ -47,9 +48,7 @@ impl Rng {
     }
 
     pub fn shuffle<T>(&mut self, items: &mut [T]) {
-        for at in 1..items.len() {
-            items.swap(at, self.below(at + 1));
-        }
+        self.0.shuffle(items);
     }
 
     /// A number in [-1, 1).

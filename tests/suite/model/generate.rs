@@ -10,38 +10,38 @@ const MAX_RANK: usize = 8;
 /// The outputs of the graph that `seed` stands for. One in `large_odds` has arrays that span
 /// several tiles and tasks.
 pub fn random_graph(seed: u64, large_odds: usize) -> Vec<Term> {
-    let mut rng = Rng(seed);
+    let mut rng = Rng::new(seed);
     let budget = match () {
-        _ if rng.one_in(large_odds) => rng.pick(&[20_000, 40_000, 150_000]),
+        _ if rng.one_in(large_odds) => rng.pick(&[20_000, 20_000, 40_000, 40_000, 70_000, 250_000]),
         _ if rng.one_in(12) => rng.pick(&[1100, 2200, 4500]),
         _ => rng.pick(&[8, 24, 70, 300]),
     };
-    let steps = if budget < 1000 && rng.one_in(20) {
-        40
+    let longest = if budget < 1000 {
+        rng.pick(&[10, 10, 10, 10, 10, 10, 30, 30, 100])
     } else {
         10
     };
-    let steps = 1 + rng.below(steps);
+    let steps = 1 + rng.below(longest);
     let mut builder = Builder {
         rng,
         limit: 2 * budget + 50,
         made: Vec::new(),
     };
-    let (dtype, shape) = (builder.dtype(), builder.shape(budget));
-    let mut last = builder.fresh(dtype, &shape);
-    for _ in 0..steps {
-        builder.made.push(last.clone());
-        let from = if builder.rng.one_in(6) {
-            builder.rng.pick(&builder.made)
-        } else {
-            last.clone()
-        };
-        last = builder
-            .step(&from)
-            .filter(|next| builder.fits(&next.shape))
-            .unwrap_or(last);
-    }
+    let shape = builder.shape(budget);
+    let last = if builder.rng.one_in(if longest > 10 { 2 } else { 6 }) {
+        builder.braid(&shape, steps)
+    } else {
+        builder.chain(&shape, steps.min(30))
+    };
     builder.outputs(last)
+}
+
+fn cast(x: &Term, to: Dtype) -> Term {
+    if x.dtype == to {
+        x.clone()
+    } else {
+        x.then(Op::Cast(to))
+    }
 }
 
 struct Builder {
@@ -61,6 +61,54 @@ impl Builder {
         shape.len() <= MAX_RANK && size.is_some_and(|size| size <= self.limit)
     }
 
+    /// Operations of any kind, each usually on the result of the one before.
+    fn chain(&mut self, shape: &[usize], steps: usize) -> Term {
+        let dtype = self.dtype();
+        let mut last = self.fresh(dtype, shape);
+        for _ in 0..steps {
+            self.made.push(last.clone());
+            let from = if self.rng.one_in(6) {
+                self.rng.pick(&self.made)
+            } else {
+                last.clone()
+            };
+            last = self
+                .step(&from)
+                .filter(|next| self.fits(&next.shape))
+                .unwrap_or(last);
+        }
+        last
+    }
+
+    /// A running difference of many inputs, reductions and views of earlier values. Every strand
+    /// shows in the result, and a long braid is more than one fused step can hold.
+    fn braid(&mut self, shape: &[usize], steps: usize) -> Term {
+        use Dtype::*;
+        let dtype = self.rng.pick(&[I32, I32, I64, U8, F32, F32, F64, F16]);
+        let mut last = self.fresh(dtype, shape);
+        let mut wholes = Vec::new();
+        for _ in 0..steps {
+            self.made.push(last.clone());
+            wholes.push(last.clone());
+            let earlier = self.rng.pick(&wholes);
+            let strand = match self.rng.below(6) {
+                0 => Some(self.fresh(dtype, shape)),
+                1 | 2 => self.reduce(&earlier, true),
+                3 => self.view(&earlier),
+                _ => self.step(&earlier),
+            };
+            let Some(mut strand) = strand else { continue };
+            if strand.shape != shape && strand.size() == last.size() && self.fits(&strand.shape) {
+                strand = strand.then(Op::Reshape(shape.to_vec()));
+            }
+            if broadcast(shape, &strand.shape).is_some_and(|both| both == shape) {
+                self.made.push(strand.clone());
+                last = last.map(Map::Sub, &[&cast(&strand, dtype)]);
+            }
+        }
+        last
+    }
+
     fn outputs(&mut self, last: Term) -> Vec<Term> {
         let extra = self.rng.pick(&[0, 0, 0, 1, 1, 2, 4]);
         let mut outputs = vec![last.clone()];
@@ -70,8 +118,8 @@ impl Builder {
                 .step(&shared)
                 .filter(|next| self.fits(&next.shape))
                 .unwrap_or(shared);
-            if extra > 1 && output.dtype != last.dtype {
-                output = output.then(Op::Cast(last.dtype));
+            if extra > 1 {
+                output = cast(&output, last.dtype);
             }
             outputs.push(output);
         }
@@ -172,12 +220,7 @@ impl Builder {
         };
         let shared: Vec<_> = self.made.iter().filter(suits).cloned().collect();
         if !shared.is_empty() && self.rng.below(5) < 2 {
-            let other = self.rng.pick(&shared);
-            return if other.dtype == dtype {
-                other
-            } else {
-                other.then(Op::Cast(dtype))
-            };
+            return cast(&self.rng.pick(&shared), dtype);
         }
         if self.rng.one_in(5) {
             return Term::scalar(dtype, self.value(dtype));
@@ -286,11 +329,7 @@ impl Builder {
     fn reduce_then_map(&mut self, x: &Term) -> Option<Term> {
         let reduced = self.reduce(x, true)?;
         self.made.push(reduced.clone());
-        let x = if x.dtype == reduced.dtype {
-            x.clone()
-        } else {
-            x.then(Op::Cast(reduced.dtype))
-        };
+        let x = cast(x, reduced.dtype);
         let binary = Map::groups(x.dtype)
             .concat()
             .into_iter()

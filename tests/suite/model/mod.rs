@@ -15,7 +15,7 @@ mod shrink;
 mod term;
 mod value;
 
-pub use check::{check, check_together, verify};
+pub use check::{check, check_together, verify, verify_bad_index};
 pub use data::{Fill, Rng, special_values};
 pub use generate::random_graph;
 pub use op::{Cut, Map, Op, Reduce};

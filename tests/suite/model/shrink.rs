@@ -1,7 +1,7 @@
 //! Cuts a failing graph down to a small one that still fails.
 
 use super::op::Op;
-use super::term::{Listing, Term};
+use super::term::{Listing, Term, substitute};
 use super::value::Value;
 
 /// Drops outputs, keeps only a part, or turns a part into an input, for as long as it `fails`.
@@ -37,26 +37,4 @@ pub fn shrink(
             None => return outputs,
         }
     }
-}
-
-fn substitute(outputs: &[Term], old: &Term, new: &Term) -> Vec<Term> {
-    let listing = Listing::of(outputs);
-    let mut rebuilt: Vec<Term> = Vec::new();
-    for term in &listing.0 {
-        let operands: Vec<_> = listing
-            .positions(&term.operands)
-            .iter()
-            .map(|&at| &rebuilt[at])
-            .collect();
-        rebuilt.push(match operands.split_first() {
-            _ if term == old => new.clone(),
-            Some((first, others)) => first.with(term.op.clone(), others),
-            None => term.clone(),
-        });
-    }
-    listing
-        .positions(outputs)
-        .into_iter()
-        .map(|at| rebuilt[at].clone())
-        .collect()
 }

@@ -137,6 +137,29 @@ impl Listing {
     }
 }
 
+/// The same graph with `new` wherever `old` was.
+pub fn substitute(outputs: &[Term], old: &Term, new: &Term) -> Vec<Term> {
+    let listing = Listing::of(outputs);
+    let mut rebuilt: Vec<Term> = Vec::new();
+    for term in &listing.0 {
+        let operands: Vec<_> = listing
+            .positions(&term.operands)
+            .iter()
+            .map(|&at| &rebuilt[at])
+            .collect();
+        rebuilt.push(match operands.split_first() {
+            _ if term == old => new.clone(),
+            Some((first, others)) => first.with(term.op.clone(), others),
+            None => term.clone(),
+        });
+    }
+    listing
+        .positions(outputs)
+        .into_iter()
+        .map(|at| rebuilt[at].clone())
+        .collect()
+}
+
 /// The graph as a program, one line a node.
 pub fn describe(outputs: &[Term]) -> String {
     const SHOWN: usize = 24;
