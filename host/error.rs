@@ -168,6 +168,15 @@ pub enum Error {
         name: String,
         detail: String,
     },
+    /// A step has more elements than one launch can cover.
+    #[error("a step over {elements} elements is too large for one launch")]
+    TooLarge { elements: usize },
+    /// `EVENKEEL_TUNING` has a setting that is not one of those allowed.
+    #[error("EVENKEEL_TUNING has `{setting}`, but takes name=value with{allowed}")]
+    Tuning {
+        setting: String,
+        allowed: &'static str,
+    },
     /// GPU memory or a stream cannot be shared as asked.
     #[error("{site}: {problem}")]
     Sharing { site: Site, problem: &'static str },

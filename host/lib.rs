@@ -21,6 +21,8 @@
 mod array;
 mod axes;
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod device;
 mod element;
 mod error;
@@ -33,6 +35,8 @@ mod tape;
 
 pub use array::Array;
 pub use axes::{Axes, Axis, Keep, Sizes, keep};
+#[cfg(feature = "cuda")]
+pub use cust;
 pub use device::{Device, Stats};
 pub use element::{Bits, Element, Float, Integer, Number};
 pub use error::{Error, Result, Site};

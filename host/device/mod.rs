@@ -66,7 +66,7 @@ pub struct Stats {
     pub bytes_allocated: u64,
     /// Plans in the cache.
     pub plans: usize,
-    /// Compiled kernels that are loaded.
+    /// Compiled kernels in the cache.
     pub modules: usize,
 }
 
@@ -83,7 +83,8 @@ impl Device {
     /// It needs the `cuda` feature, and a Turing or later card.
     pub fn cuda(ordinal: usize) -> Result<Self> {
         #[cfg(feature = "cuda")]
-        return crate::cuda::device(ordinal, None);
+        // SAFETY: no stream is given.
+        return unsafe { crate::cuda::device(ordinal, None) };
         #[cfg(not(feature = "cuda"))]
         return Err((crate::Error::CudaDisabled, ordinal).0);
     }

@@ -47,7 +47,7 @@ pub(crate) trait Backend: std::fmt::Display {
     /// Returns once it has finished with `to`.
     unsafe fn download(&self, from: usize, to: &mut [MaybeUninit<u8>]) -> Result<()>;
 
-    /// Kernels compiled so far, and how many are loaded.
+    /// Kernels compiled so far, and how many are cached.
     fn compiled(&self) -> (u64, usize) {
         (0, 0)
     }

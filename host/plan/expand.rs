@@ -260,7 +260,8 @@ impl Graph {
         );
         let constant = match (self[items].shape.reduced_size(axes), fold) {
             (2.., _) => return self.add(Primitive::Reduce(fold, axes), &[items], shape, dtype),
-            (1, Fold::SumExp) => 1.0,
+            (1, Fold::SumExp) => 0.0,
+            (0, Fold::SumExp) => -1.0,
             (1, Fold::Deviations | Fold::NanDeviations) => {
                 let zero_or_nan = self.op(Op::sub, &[items, items]);
                 return self.cast(zero_or_nan, dtype);
@@ -307,7 +308,11 @@ impl Graph {
                     self.fold(Fold::Max, x, axes),
                     self.fold(Fold::SumExp, x, axes),
                 );
-                let (max, log) = (self.cast(max, F64), self.op(Op::log, &[sum]));
+                if self[x].dtype == F64 {
+                    return self.op(Op::finish_logsumexp, &[max, sum]);
+                }
+                // Plain `f64` is wide enough for the narrower types.
+                let (max, log) = (self.cast(max, F64), self.op(Op::log1p, &[sum]));
                 self.op(Op::add, &[max, log])
             }
             Reduction::Var | Reduction::Std => {
@@ -424,7 +429,8 @@ impl Graph {
             // In the pass that finds the greatest, and NaN as above if that is infinite.
             let (sum, wide) = (self.fold(Fold::SumExp, x, axes), self.cast(max, F64));
             let zero_or_nan = self.op(Op::sub, &[wide, wide]);
-            self.op(Op::add, &[sum, zero_or_nan])
+            let one_or_nan = self.with(Op::add, zero_or_nan, 1.0);
+            self.op(Op::add, &[sum, one_or_nan])
         };
         let sum = self.cast(sum, self[x].dtype);
         if log {

@@ -73,15 +73,6 @@ pub(crate) enum Action {
     ScatterAdd(usize),
 }
 
-impl Param {
-    pub fn bits(self, scalars: &[u64]) -> u64 {
-        match self {
-            Self::Scalar(index) => scalars[index],
-            Self::Constant(bits) => bits,
-        }
-    }
-}
-
 impl Access {
     pub fn varies(&self) -> DimSet {
         self.strides

@@ -17,6 +17,7 @@ pub enum DType {
 
 impl DType {
     /// Bytes per element.
+    #[inline]
     pub const fn size(self) -> usize {
         match self {
             Self::U8 | Self::Bool => 1,
@@ -27,11 +28,13 @@ impl DType {
     }
 
     /// Whether the type has NaNs.
+    #[inline]
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64 | Self::F16 | Self::Bf16)
     }
 
     /// The type that arithmetic on this one is done in.
+    #[inline]
     pub const fn computed_as(self) -> Self {
         match self {
             Self::F16 | Self::Bf16 => Self::F32,

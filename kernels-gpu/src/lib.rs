@@ -2,7 +2,7 @@
 #![no_std]
 #![cfg_attr(
     target_arch = "nvptx64",
-    feature(asm_experimental_arch, core_float_math)
+    feature(abi_ptx, asm_experimental_arch, core_float_math, stdarch_nvptx)
 )]
 
 #[cfg(not(target_arch = "nvptx64"))]
@@ -17,6 +17,8 @@ pub mod reduce;
 
 pub mod cast;
 pub mod claim;
+#[cfg(target_arch = "nvptx64")]
+pub mod gpu;
 pub mod half;
 pub mod math;
 pub mod number;
@@ -26,6 +28,8 @@ pub mod scalar;
 #[cfg(feature = "simd")]
 #[doc(hidden)]
 pub mod simd;
+#[doc(hidden)]
+pub mod walk;
 
 pub use dtype::{DType, Typed};
 pub use operations::{Function, Op};

@@ -23,6 +23,7 @@ macro_rules! operations {
             internal shl(x, y): Integer -> T, 2;
             internal shr(x, y): Integer -> T, 2;
             internal exp_nonpositive(x): Float -> T, 14;
+            internal finish_logsumexp(max, rest): Float -> T, 60;
             /// The absolute value. The lowest signed integer wraps to itself.
             method abs(x): Number -> T, 1;
             /// `self * self`.
@@ -106,12 +107,14 @@ macro_rules! define_op {
 
         impl Op {
             /// The name of the scalar function.
+            #[inline]
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$name => stringify!($name)),*
                 }
             }
 
+            #[inline]
             const fn cost(self) -> u32 {
                 match self {
                     $(Self::$name => $cost),*
@@ -141,6 +144,7 @@ pub enum Function {
 
 impl Function {
     /// A rough count of instructions.
+    #[inline]
     pub const fn cost(self) -> u32 {
         match self {
             Self::Listed(op, _) => op.cost(),

@@ -180,14 +180,15 @@ impl<T: Ordered + Typed, const MAX: bool> Reducer<T> for Position<MAX> {
     }
 }
 
-/// The sum of `exp(x - max)`, in one pass. The greatest item counts 1, even if it is infinite.
+/// The sum of `exp(x - max)` less 1, in one pass. The greatest item counts 1, even if it is
+/// infinite, and leaving that 1 out keeps the low bits of the other terms.
 pub struct SumExp;
 
 impl<T: Real + Arithmetic + Typed> Reducer<T> for SumExp {
     /// The greatest item, and the sum.
     type State = (f64, f64);
     type Output = f64;
-    const IDENTITY: (f64, f64) = (f64::NEG_INFINITY, 0.0);
+    const IDENTITY: (f64, f64) = (f64::NEG_INFINITY, -1.0);
 
     #[inline(always)]
     fn summarize(items: impl Items<T>) -> (f64, f64) {
@@ -195,27 +196,24 @@ impl<T: Real + Arithmetic + Typed> Reducer<T> for SumExp {
         let sum = items.fold(
             T::ZERO,
             #[inline(always)]
-            |x, _| exp_below(x, max),
+            |x, _| select(x == max, T::ZERO, exp_nonpositive(x - max)),
             add,
         );
-        (max.to_f64(), sum.to_f64())
+        let ties = items.fold(T::ZERO, |x, _| select(x == max, T::ONE, T::ZERO), add);
+        (max.to_f64(), sum.to_f64() + (ties - T::ONE).to_f64())
     }
 
     #[inline(always)]
     fn merge(a: (f64, f64), b: (f64, f64)) -> (f64, f64) {
         let (low, high) = select(a.0 < b.0, (a, b), (b, a));
-        (maximum(a.0, b.0), high.1 + low.1 * exp_below(low.0, high.0))
+        let weight = exp_nonpositive(select(a.0 == b.0, 0.0, low.0 - high.0));
+        (maximum(a.0, b.0), Real::fma(low.1 + 1.0, weight, high.1))
     }
 
     #[inline(always)]
     fn finish(state: (f64, f64)) -> f64 {
         state.1
     }
-}
-
-#[inline(always)]
-fn exp_below<T: Real>(x: T, max: T) -> T {
-    exp_nonpositive(select(x == max, T::ZERO, x - max))
 }
 
 /// The sum of squared deviations from the mean, in one pass. Equal items give exactly 0.
@@ -290,6 +288,7 @@ reducers!(define_fold);
 
 impl Fold {
     /// The type of the result, for items of type `items`.
+    #[inline]
     pub const fn output(self, items: DType) -> DType {
         match self {
             Self::Min | Self::Max | Self::NanMin | Self::NanMax => items,
@@ -300,6 +299,7 @@ impl Fold {
     }
 
     /// A rough count of instructions per item.
+    #[inline]
     pub const fn cost(self) -> u32 {
         match self {
             Self::Sum => 1,

@@ -5,8 +5,8 @@
 #![allow(missing_docs)]
 
 pub use crate::math::{
-    exp, exp_nonpositive, expm1, log, log_sigmoid, log1p, logaddexp, pow, sigmoid, softplus, tanh,
-    xlogy,
+    exp, exp_nonpositive, expm1, finish_logsumexp, log, log_sigmoid, log1p, logaddexp, pow,
+    sigmoid, softplus, tanh, xlogy,
 };
 use crate::number::{Arithmetic, Ordered, Whole};
 use crate::real::Real;

@@ -1,0 +1,158 @@
+//! Wires the registers in which a thread accumulates reductions.
+
+use super::splice::{BEGIN, Filling, Section, Value, Values};
+use super::wiring::Wiring;
+use crate::plan::Action;
+
+/// The state of one reduction, for one result.
+#[derive(Clone)]
+pub(super) struct State {
+    /// The end of its snippets' names.
+    reducer: String,
+    registers: Values,
+}
+
+/// The bytes that states take in memory: a word for each register.
+pub(super) fn bytes(states: &[State]) -> usize {
+    states.iter().map(|state| state.registers.len() * 8).sum()
+}
+
+/// Items of one result: packs of `lanes`, `pitch` apart from position `start` on.
+pub(super) struct Items {
+    /// Each item, and whether it exists.
+    pub items: Vec<[Value; 2]>,
+    pub start: Value,
+    pub lanes: usize,
+    pub pitch: Value,
+}
+
+impl Wiring<'_> {
+    /// A state for a reduction, which starts as the summary of nothing.
+    pub fn state(&mut self, instruction: usize) -> State {
+        let code = &self.recipe.code;
+        let Action::Reduce(fold) = code[instruction].action else {
+            unreachable!("that is no reduction")
+        };
+        let reducer = format!("{fold:?}_{:?}", code[code[instruction].args[0]].dtype);
+        State {
+            registers: self
+                .splicer
+                .run(BEGIN, &format!("identity_{reducer}"), &[], &[]),
+            reducer,
+        }
+    }
+
+    fn merge(&mut self, section: Section, state: &State, other: &[Value]) {
+        let arguments = [&state.registers[..], other].concat();
+        let merged = self.splicer.run(
+            section,
+            &format!("merge_{}", state.reducer),
+            &arguments,
+            &[],
+        );
+        self.splicer.assign(section, &state.registers, &merged);
+    }
+
+    pub fn accumulate(
+        &mut self,
+        section: Section,
+        state: &State,
+        Items {
+            items,
+            start,
+            lanes,
+            pitch,
+        }: Items,
+    ) {
+        const BATCH: usize = 16;
+        for (index, batch) in items.chunks(BATCH).enumerate() {
+            let count = batch.len().next_power_of_two().max(4);
+            let mut arguments = batch.concat();
+            arguments.resize(2 * count, Value::FALSE);
+            let start = self.scale(index * BATCH / lanes, pitch, start);
+            arguments.extend([
+                self.index("extend", &[start])[0],
+                lanes.into(),
+                self.index("extend", &[pitch])[0],
+            ]);
+            let summary = self.splicer.run(
+                section,
+                &format!("summarize{count}_{}", state.reducer),
+                &arguments,
+                &[],
+            );
+            self.merge(section, state, &summary);
+        }
+    }
+
+    pub fn result(&mut self, section: Section, state: &State) -> Value {
+        self.splicer.run(
+            section,
+            &format!("finish_{}", state.reducer),
+            &state.registers,
+            &[],
+        )[0]
+    }
+
+    pub fn save(&mut self, section: Section, states: &[State], slot: Value, live: Value) {
+        for (word, &register) in states.iter().flat_map(|state| &state.registers).enumerate() {
+            self.splicer.run(
+                section,
+                &format!("save_{}", register.bits()),
+                &[slot, (word * 8).into(), live, register],
+                &[],
+            );
+        }
+    }
+
+    /// The holes through which a skeleton or a snippet reduces these states across threads.
+    pub fn accumulator_holes(&mut self, states: &[State]) -> Vec<Filling> {
+        let [reset, merge_lane, copy_lane, save, merge_slot] =
+            [(); 5].map(|()| self.splicer.section());
+        let operand = self.splicer.register(merge_slot, true);
+        self.save(save, states, operand, Value::TRUE);
+        let mut word = 0usize;
+        for state in states {
+            let identity =
+                self.splicer
+                    .run(reset, &format!("identity_{}", state.reducer), &[], &[]);
+            self.splicer.assign(reset, &state.registers, &identity);
+            let [mut merged, mut copied, mut saved]: [Values; 3] = Default::default();
+            for &register in &state.registers {
+                let (shuffle, restore) = (
+                    format!("shuffle_{}", register.bits()),
+                    format!("restore_{}", register.bits()),
+                );
+                merged.extend(
+                    self.splicer
+                        .run(merge_lane, &shuffle, &[register, operand], &[]),
+                );
+                copied.extend(
+                    self.splicer
+                        .run(copy_lane, &shuffle, &[register, operand], &[]),
+                );
+                saved.extend(self.splicer.run(
+                    merge_slot,
+                    &restore,
+                    &[operand, (word * 8).into()],
+                    &[],
+                ));
+                word += 1;
+            }
+            self.merge(merge_lane, state, &merged);
+            self.splicer.assign(copy_lane, &state.registers, &copied);
+            self.merge(merge_slot, state, &saved);
+        }
+        let with_operand = [
+            ("merge_lane", merge_lane),
+            ("copy_lane", copy_lane),
+            ("save", save),
+            ("merge_slot", merge_slot),
+        ];
+        with_operand
+            .map(|(name, section)| (name, section, Some(operand)))
+            .into_iter()
+            .chain([("reset", reset, None)])
+            .collect()
+    }
+}

@@ -1,0 +1,44 @@
+//! Launch parameters, as data.
+//!
+//! The defaults come from counting bytes in flight on an H100, and have not been timed on a GPU.
+//! `EVENKEEL_TUNING="name=value,.."` overrides them, so that a benchmark can sweep them.
+
+use crate::{Error, Result};
+
+macro_rules! tuning {
+    ($($(#[$doc:meta])* $name:ident = $default:expr, $allowed:expr;)*) => {
+        pub(super) struct Tuning {
+            $($(#[$doc])* pub $name: usize,)*
+        }
+
+        impl Tuning {
+            pub fn from_environment() -> Result<Self> {
+                let mut tuning = Self { $($name: $default),* };
+                let settings = std::env::var("EVENKEEL_TUNING").unwrap_or_default();
+                for setting in settings.split(',').filter(|setting| !setting.is_empty()) {
+                    match setting.split_once('=').map(|(name, value)| (name, value.parse())) {
+                        $(Some((stringify!($name), Ok(value))) if $allowed.contains(&value) => tuning.$name = value,)*
+                        _ => {
+                            let allowed = concat!($(" ", stringify!($name), " in ", stringify!($allowed), ";"),*);
+                            return Err(Error::Tuning { setting: setting.into(), allowed });
+                        }
+                    }
+                }
+                Ok(tuning)
+            }
+        }
+    };
+}
+
+tuning! {
+    /// Elements in a thread's tile, for a light program that stores them.
+    map_elements = 16, [4, 8, 16, 32];
+    /// The same, for one that reduces them.
+    reduce_elements = 16, [4, 8, 16, 32];
+    /// Blocks per multiprocessor, when blocks share the items of a reduction.
+    reduce_blocks = 4, 1..=32;
+    /// The most tiles that a thread takes while it holds a broadcast operand in registers.
+    broadcast_turns = 8, 1..=64;
+    /// Bits of index arithmetic where 32 would do. Tests set 64 to reach that code with small arrays.
+    index_bits = 32, [32, 64];
+}

@@ -1,0 +1,73 @@
+//! Index arithmetic, in 32 bits and in 64. It wraps, and an offset is signed.
+
+use crate::gpu::hardware::multiply_high;
+use crate::walk::Divisor;
+
+/// `u32` or `u64`.
+pub trait Index: Copy + PartialOrd + core::ops::AddAssign + From<u32> + Into<u64> {
+    fn truncated(value: u64) -> Self;
+    /// `self * scale + offset`.
+    fn scaled(self, scale: Self, offset: Self) -> Self;
+    /// The quotient and remainder, by the three words of a [`Divisor`].
+    fn divided(self, value: Self, multiplier: Self, shift: Self) -> (Self, Self);
+
+    #[inline(always)]
+    fn split(self, by: Divisor) -> (Self, Self) {
+        self.divided(
+            Self::truncated(by.value),
+            Self::truncated(by.multiplier),
+            Self::truncated(by.shift),
+        )
+    }
+}
+
+macro_rules! index {
+    ($bits:tt, $type:ty, $signed:ty, |$a:ident, $b:ident| $high:expr) => {
+        impl Index for $type {
+            #[inline(always)]
+            fn truncated(value: u64) -> Self {
+                value as Self
+            }
+
+            #[inline(always)]
+            fn scaled(self, scale: Self, offset: Self) -> Self {
+                self.wrapping_mul(scale).wrapping_add(offset)
+            }
+
+            #[inline(always)]
+            fn divided(self, value: Self, multiplier: Self, shift: Self) -> (Self, Self) {
+                let ($a, $b) = (self, multiplier);
+                let quotient = self.wrapping_add($high).wrapping_shr(shift as u32);
+                (quotient, self.wrapping_sub(quotient.wrapping_mul(value)))
+            }
+        }
+
+        snippet!([truncate_ $bits] (value: u64) { <$type>::truncated(value) });
+        snippet!([extend_ $bits] (value: $type) { value as $signed as i64 });
+        snippet!([scale_ $bits] (value: $type, scale: $type, offset: $type) { value.scaled(scale, offset) });
+        snippet!([divide_ $bits] (value: $type, by: $type, multiplier: $type, shift: $type) {
+            value.divided(by, multiplier, shift)
+        });
+        snippet!([below_ $bits] (value: $type, limit: $type) { value < limit });
+        snippet!([address_ $bits] (base: u64, offset: $type, size: i32) {
+            base.wrapping_add_signed(offset as $signed as i64 * size as i64)
+        });
+        // The start of the aligned pack that holds a position, as an offset from that position.
+        snippet!([align_ $bits] (position: $type, lanes: $type) { (position & (lanes - 1)).wrapping_neg() });
+        // How many lanes of a pack at `start` come before `end`, or some number past either of its ends.
+        snippet!([room_ $bits] (start: $type, end: $type, live: bool) {
+            let room = end.wrapping_sub(start) as $signed;
+            if !live { 0 } else if $bits == 32 { room as i32 } else { room.clamp(-64, 64) as i32 }
+        });
+    };
+}
+
+index!(32, u32, i32, |a, b| ((u64::from(a) * u64::from(b)) >> 32)
+    as u32);
+// SAFETY: it only computes.
+index!(64, u64, i64, |a, b| unsafe { multiply_high(a, b) });
+
+// The address that an index from the data chooses, and whether there is one.
+snippet!([locate] (base: u64, index: i64, jump: i64, live: bool) {
+    (base.wrapping_add_signed(index.wrapping_mul(jump)), live & (index >= 0))
+});

@@ -1,0 +1,152 @@
+//! Loads and stores, of elements and of packs. An element under 4 bytes takes a whole register.
+
+use super::shared;
+use crate::gpu::collective::WARP;
+use crate::gpu::hardware::{halves, join, load, store};
+use crate::gpu::plain::{Plain, unrolled};
+use crate::gpu::seam::{barrier, thread_index};
+use crate::walk::{BLOCK, SIDE};
+
+/// The register that holds an element.
+trait Lane: Plain {
+    /// Element `lane` of a pack of elements of `size` bytes.
+    fn from_pack(words: [u32; 4], size: usize, lane: usize) -> Self;
+    /// Puts this in a pack, whose place for it is zero. Its unused bits are zero.
+    fn into_pack(self, words: &mut [u32; 4], size: usize, lane: usize);
+}
+
+impl Lane for u32 {
+    #[inline(always)]
+    fn from_pack(words: [u32; 4], size: usize, lane: usize) -> Self {
+        words[lane * size / 4] >> (lane * size % 4 * 8) & (u32::MAX >> (32 - 8 * size))
+    }
+
+    #[inline(always)]
+    fn into_pack(self, words: &mut [u32; 4], size: usize, lane: usize) {
+        words[lane * size / 4] |= self << (lane * size % 4 * 8);
+    }
+}
+
+impl Lane for u64 {
+    #[inline(always)]
+    fn from_pack(words: [u32; 4], _: usize, lane: usize) -> Self {
+        // SAFETY: it only moves registers.
+        unsafe { join(words[2 * lane], words[2 * lane + 1]) }
+    }
+
+    #[inline(always)]
+    fn into_pack(self, words: &mut [u32; 4], _: usize, lane: usize) {
+        [words[2 * lane], words[2 * lane + 1]] = halves(self);
+    }
+}
+
+#[inline(always)]
+unsafe fn load_if(live: bool, address: u64, bytes: usize) -> [u32; 4] {
+    // SAFETY: the address is valid if it is live.
+    if live {
+        unsafe { load(address, bytes) }
+    } else {
+        [0; 4]
+    }
+}
+
+#[inline(always)]
+unsafe fn store_one<L: Lane>(address: u64, size: usize, value: L) {
+    let mut words = [0; 4];
+    value.into_pack(&mut words, size, 0);
+    // SAFETY: the caller's promise that the address is valid.
+    unsafe { store(address, size, words) };
+}
+
+/// Splits a loaded pack. If the array ends `room` lanes into it, it loads those one by one instead.
+#[inline(always)]
+unsafe fn open<L: Lane, const N: usize>(
+    words: [u32; 4],
+    address: u64,
+    size: usize,
+    room: i32,
+) -> [L; N] {
+    let mut lanes = [L::BLANK; N];
+    unrolled!(lane in N => lanes[lane] = L::from_pack(words, size, lane));
+    if 0 < room && room < N as i32 {
+        unrolled!(lane in N - 1 => if (lane as i32) < room {
+            // SAFETY: the lane is before the end of the array.
+            lanes[lane] = L::from_pack(unsafe { load(address + (lane * size) as u64, size) }, size, 0);
+        });
+    }
+    lanes
+}
+
+/// Stores the lanes of a pack that are in `start..end`.
+#[inline(always)]
+unsafe fn close<L: Lane, const N: usize>(
+    lanes: [L; N],
+    address: u64,
+    size: usize,
+    start: i32,
+    end: i32,
+) {
+    // SAFETY: the addresses of those lanes are valid, and the pack's is aligned.
+    unsafe {
+        if start <= 0 && end >= N as i32 {
+            let mut words = [0; 4];
+            unrolled!(lane in N => lanes[lane].into_pack(&mut words, size, lane));
+            store(address, size * N, words);
+        } else if end > 0 {
+            unrolled!(lane in N => if (start..end).contains(&(lane as i32)) {
+                store_one(address + (lane * size) as u64, size, lanes[lane]);
+            });
+        }
+    }
+}
+
+macro_rules! elements {
+    ($($size:tt $lane:ty: [$($count:tt)*];)*) => {$(
+        snippet!([load_ $size] (address: u64, live: bool) { <$lane>::from_pack(load_if(live, address, $size), $size, 0) });
+        snippet!([store_ $size] (address: u64, live: bool, value: $lane) { if live { store_one(address, $size, value) } });
+        $(
+            snippet!([fetch_ $size x $count] (address: u64, room: i32) { load_if(room >= $count, address, $size * $count) });
+            snippet!([open_ $size x $count] (words: [u32; 4], address: u64, room: i32) {
+                open::<$lane, $count>(words, address, $size, room)
+            });
+            snippet!([close_ $size x $count] (lanes: [$lane; $count], address: u64, start: i32, end: i32) {
+                close(lanes, address, $size, start, end)
+            });
+        )*
+    )*};
+}
+
+elements! {
+    1 u32: [2 4 8 16];
+    2 u32: [2 4 8];
+    4 u32: [2 4];
+    8 u64: [2];
+}
+
+/// The elements of a square that each thread holds.
+const PER_THREAD: usize = (SIDE * SIDE / BLOCK) as usize;
+
+/// Transposes a square, of which this thread holds every eighth row's element in one column.
+///
+/// # Safety
+/// The whole block calls it, with `SIDE * (SIDE + 1)` elements of shared memory.
+#[inline(always)]
+unsafe fn transpose<L: Lane>(mut values: [L; PER_THREAD]) -> [L; PER_THREAD] {
+    let (column, first) = (thread_index() % WARP, thread_index() / WARP);
+    let row = |index: usize| first + index as u32 * (BLOCK / WARP);
+    // A row of padding keeps a column out of one bank.
+    let cell = |row: u32, column: u32| {
+        (shared() as *mut L).wrapping_add((row * (SIDE + 1) + column) as usize)
+    };
+    // SAFETY: the cells are in the square, and barriers separate their writes from their reads.
+    unsafe {
+        unrolled!(index in PER_THREAD => cell(row(index), column).write(values[index]));
+        barrier();
+        unrolled!(index in PER_THREAD => values[index] = cell(column, row(index)).read());
+        barrier();
+    }
+    values
+}
+
+snippet!([transpose_32] (values: [u32; PER_THREAD]) { transpose(values) });
+snippet!([transpose_64] (values: [u64; PER_THREAD]) { transpose(values) });

@@ -1,0 +1,80 @@
+//! Snippets for each reducer at each of its types, and for moving a state's registers about.
+
+use super::shared;
+use super::skeletons::Spliced;
+use crate::gpu::collective::{FromLane, reduce_group};
+use crate::gpu::plain::unrolled;
+use crate::reduce::{Items, Reducer};
+use crate::scalar::select;
+
+/// A thread's items, of which some may be past the end.
+#[derive(Clone, Copy)]
+struct Tile<T, const N: usize>([(T, bool); N]);
+
+impl<T: Copy, const N: usize> Items<T> for Tile<T, N> {
+    #[inline(always)]
+    fn fold<A: Copy>(
+        self,
+        identity: A,
+        term: impl Fn(T, i32) -> A,
+        combine: impl Fn(A, A) -> A,
+    ) -> A {
+        let mut tree = [identity; N];
+        unrolled!(at in N => tree[at] = select(self.0[at].1, term(self.0[at].0, at as i32), identity));
+        unrolled!(at in N / 2 => tree[at] = combine(tree[2 * at], tree[2 * at + 1]));
+        unrolled!(at in N / 4 => tree[at] = combine(tree[2 * at], tree[2 * at + 1]));
+        unrolled!(at in N / 8 => tree[at] = combine(tree[2 * at], tree[2 * at + 1]));
+        unrolled!(at in N / 16 => tree[at] = combine(tree[2 * at], tree[2 * at + 1]));
+        tree[0]
+    }
+}
+
+/// Summarises items that are packs of `lanes`, `pitch` apart from position `start` on.
+#[inline(always)]
+fn summarize<R: Reducer<T>, T: Copy, const N: usize>(
+    items: [(T, bool); N],
+    (start, lanes, pitch): (i64, u32, i64),
+) -> R::State {
+    let pack = |at: i64| i64::from((at as u32).wrapping_shr(lanes.trailing_zeros()));
+    let lane = |at: i64| i64::from(at as u32 & lanes.wrapping_sub(1));
+    R::renumber(R::summarize(Tile(items)), |at| {
+        start.wrapping_add(pack(at).wrapping_mul(pitch) + lane(at))
+    })
+}
+
+macro_rules! reducer_at {
+    ($name:ident $reducer:ty; $($variant:ident $type:ty),*) => {$(
+        const _: () = {
+            type State = <$reducer as Reducer<$type>>::State;
+            snippet!([identity_ $name _ $variant] () { <$reducer as Reducer<$type>>::IDENTITY });
+            snippet!([merge_ $name _ $variant] (a: State, b: State) { <$reducer as Reducer<$type>>::merge(a, b) });
+            snippet!([finish_ $name _ $variant] (state: State) { <$reducer as Reducer<$type>>::finish(state) });
+            reducer_at!(@batches $name $variant $reducer, $type, 4 8 16);
+        };
+    )*};
+    (@batches $name:ident $variant:ident $reducer:ty, $type:ty, $($count:tt)*) => {$(
+        snippet!([summarize $count _ $name _ $variant] (items: [($type, bool); $count], positions: (i64, u32, i64)) {
+            summarize::<$reducer, $type, $count>(items, positions)
+        });
+    )*};
+}
+
+macro_rules! each_reducer {
+    ($($name:ident: $reducer:ty, $class:ident;)*) => {
+        $(with_class!($class, reducer_at!($name $reducer));)*
+    };
+}
+reducers!(each_reducer);
+
+macro_rules! registers {
+    ($($bits:tt $type:ty),*) => {$(
+        snippet!([shuffle_ $bits] (value: $type, lane: u64) { FromLane::get(value, lane as u32) });
+        snippet!([save_ $bits] (slot: u64, offset: u64, live: bool, value: $type) {
+            if live { ((slot + offset) as *mut $type).write(value) }
+        });
+        snippet!([restore_ $bits] (slot: u64, offset: u64) { ((slot + offset) as *const $type).read() });
+    )*};
+}
+registers!(32 u32, 64 u64);
+
+snippet!([reduce_group] (group: u64, size: u64) { reduce_group(&mut Spliced(size), group as u32, shared()) });

@@ -1,0 +1,63 @@
+//! Adding at addresses that come from the data, with as few atomics as equal addresses allow.
+
+use crate::claim::{VACANT, claim};
+use crate::gpu::collective::{FromLane, WARP};
+use crate::gpu::hardware::{AtomicAdd, ballot, exchange, matching, store};
+use crate::gpu::seam::thread_index;
+use crate::scalar::{bound, select};
+
+/// Adds `value` at `address`, unless that is 0. Threads with one address sum their values first.
+///
+/// # Safety
+/// The whole warp calls it, and each address that is not 0 is as [`AtomicAdd::add_to`] requires.
+#[inline(always)]
+unsafe fn add_by_warp<T: AtomicAdd>(address: u64, mut value: T) {
+    let lane = thread_index() % WARP;
+    // SAFETY: the caller's promise. Every branch around a collective is on a ballot.
+    unsafe {
+        let live = ballot((address != 0).into());
+        if live == 0 {
+            return;
+        }
+        let peers = matching(address) & live;
+        let mut rank = (peers & !(u32::MAX << lane)).count_ones();
+        let (leads, mut above) = (address != 0 && rank == 0, peers & (!1 << lane));
+        // Each round, every other peer hands its value down and drops out.
+        while ballot(above) != 0 {
+            let next = FromLane::get(value, above.trailing_zeros());
+            value = select(above != 0, value.plus(next), value);
+            above &= ballot(!rank & 1);
+            rank >>= 1;
+        }
+        if leads {
+            value.add_to(address as *mut T);
+        }
+    }
+}
+
+macro_rules! scatter {
+    ($($variant:ident $type:ty),*) => {$(
+        // Takes a thread's next item. It joins the run so far if it has the same address, and else
+        // the run is added to memory and a new one starts.
+        snippet!([scatter_ $variant] (run: (u64, $type), address: u64, live: bool, value: $type) {
+            let address = select(live, address, 0);
+            let joins = address == run.0;
+            add_by_warp(select(joins, 0, run.0), run.1);
+            (address, select(joins, crate::scalar::add(run.1, value), value))
+        });
+    )*};
+}
+scatter!(F64 f64, I64 i64);
+
+// `bound`, which also sets a flag if a live index is out of range.
+snippet!([check] (index: i64, size: i64, flag: u64, live: bool) {
+    let index = bound(index, size);
+    if live & (index < 0) {
+        store(flag, 4, [1; 4]);
+    }
+    index
+});
+
+snippet!([claim] (table: u64, key: i64, slots: i64, live: bool) {
+    claim(select(live, key, -1), slots, |slot| exchange(table + slot as u64 * 8, VACANT, key))
+});

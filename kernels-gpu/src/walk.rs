@@ -1,0 +1,126 @@
+//! The launch parameters of each skeleton, which the host fills in.
+
+/// Threads in a block, except where a long row stays in registers.
+pub const BLOCK: u32 = 256;
+/// The side of the squares that [`Tiles`] transposes.
+pub const SIDE: u32 = 32;
+/// How many of those a block takes, side by side.
+pub const SQUARES: u32 = 2;
+
+/// Defines structs of words, which are copied to a kernel as they are.
+macro_rules! parameters {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Copy, Debug, Default)]
+        #[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
+        #[repr(C)]
+        $item
+    )*};
+}
+
+parameters! {
+    /// A divisor, with the multiplier and shift that divide by it.
+    pub struct Divisor {
+        /// The divisor.
+        pub value: u64,
+        /// The low bits of its scaled reciprocal.
+        pub multiplier: u64,
+        /// The scale.
+        pub shift: u64,
+    }
+
+    /// The flat walk. A thread keeps its place within a period, and steps from one to the next.
+    pub struct Flat {
+        /// Blocks across a period.
+        pub across: Divisor,
+        /// Elements in a pack.
+        pub lanes: u64,
+        /// Elements in a period.
+        pub period: u64,
+        /// Periods in all.
+        pub periods: u64,
+        /// Periods that a block takes.
+        pub per_block: u64,
+        /// Periods in a thread's tile.
+        pub per_tile: u64,
+        /// Positions of the outermost dimension in a period, if that is a whole number.
+        pub advance: u64,
+    }
+
+    /// The walk for a transposed operand: a block takes [`SQUARES`] squares of a matrix.
+    pub struct Tiles {
+        /// Blocks across a matrix.
+        pub across: Divisor,
+        /// Blocks down a matrix.
+        pub down: Divisor,
+    }
+
+    /// The walk in which a group of threads reduces each row.
+    pub struct Rows {
+        /// Blocks that share each row.
+        pub splits: Divisor,
+        /// The threads in a group, a power of two.
+        pub group: u64,
+        /// The groups in a block, which take adjacent rows.
+        pub groups: u64,
+        /// The rows that a block takes.
+        pub per_block: u64,
+        /// Elements in a pack.
+        pub lanes: u64,
+        /// Elements from one of a thread's packs to the next.
+        pub pitch: u64,
+        /// Elements of a row in a group's tile.
+        pub per_tile: u64,
+        /// Where the packs of a row end.
+        pub end: u64,
+        /// How the blocks combine their results.
+        pub partials: Partials,
+    }
+
+    /// The walk in which a block reduces adjacent columns, several rows at a time.
+    pub struct Columns {
+        /// Blocks across the columns.
+        pub across: Divisor,
+        /// Lanes from one row of a block to the next.
+        pub pitch: Divisor,
+        /// Blocks that share each column.
+        pub splits: u64,
+        /// The columns that a block takes.
+        pub width: u64,
+        /// The rows that it takes at a time.
+        pub depth: u64,
+        /// Elements in a pack.
+        pub lanes: u64,
+        /// Rows in a block's tile.
+        pub per_tile: u64,
+        /// Rows in all.
+        pub end: u64,
+        /// How the blocks combine their results.
+        pub partials: Partials,
+    }
+
+    /// Where blocks that share a result leave their parts of it.
+    pub struct Partials {
+        /// The address of a `u32` for each set of such blocks, 0 between launches.
+        pub tickets: u64,
+        /// The address of room for every block's states.
+        pub states: u64,
+        /// The bytes of the states that a thread merges at once. It is a walk's last word, which the
+        /// host sets once it has the kernel.
+        pub size: u64,
+    }
+}
+
+impl Divisor {
+    /// For dividends below `2^(bits - 1)`, in arithmetic of `bits` bits.
+    #[inline]
+    pub fn new(value: u64, bits: u32) -> Self {
+        let shift = value.next_power_of_two().ilog2();
+        let excess = (1u128 << shift) - u128::from(value);
+        let multiplier = ((excess << bits) / u128::from(value) + 1) as u64;
+        Self {
+            value,
+            multiplier,
+            shift: shift.into(),
+        }
+    }
+}
