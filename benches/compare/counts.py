@@ -1,6 +1,8 @@
 """Counts what each workload costs on the CUDA path, with no GPU, as a Markdown table.
 
-Run it under the cudasim driver, with ptxas, nvdisasm and valgrind on PATH.
+Run it under the cudasim driver, with ptxas, nvdisasm and valgrind on PATH. Executed
+instructions are PTX, moves included, so they overstate the SASS. Sectors are counted per
+warp request over all operands, so a small operand that a cache would hold counts each time.
 """
 
 import argparse
@@ -18,7 +20,7 @@ from ours import Evenkeel, build_workloads
 from tables import table
 
 WARP, SECTOR_BYTES = 32, 32
-# Enough warm calls to average out the allocator's and the pool's rare slow paths.
+
 HOST_CALLS = 8
 
 DEVICE_HEADER = [
@@ -33,7 +35,7 @@ DEVICE_HEADER = [
     "Load bytes in flight per thread",
     "Sectors touched / needed",
     "Atomics per block",
-    "Temporary bytes",
+    "Bytes allocated beyond the result",
 ]
 HOST_HEADER = ["Case", "Host instructions per warm call", "Driver calls per warm call"]
 
@@ -89,36 +91,40 @@ def device_row(evenkeel: Evenkeel, name: str, folder: Path) -> list[object]:
         each("{0.load_bits}, {0.store_bits}"),
         each("{0.bytes_in_flight}"),
         f"{touched / (run['input_bytes'] + run['result_bytes']):.2f}",
-        f"{total('global_atomics') / sum(blocks):.3g}",
+        f"{total('global_atomics') / sum(blocks):.4g}",
         max(run["allocated_bytes"] - run["result_bytes"], 0),
     ]
 
 
-def host_row(evenkeel: Evenkeel, name: str, folder: Path) -> list[object]:
-    """From callgrind: the driver's entry points called, and the instructions outside them."""
-    profile = folder / "callgrind.out"
+def profile(
+    evenkeel: Evenkeel, name: str, calls: int, folder: Path
+) -> tuple[int, Counter[str]]:
+    """From callgrind: the instructions outside the driver, and the calls into it."""
+    output = folder / "callgrind.out"
     options = ["--toggle-collect=*warm_calls*", "--compress-strings=no", "--quiet"]
-    wrapper = [
-        "valgrind",
-        "--tool=callgrind",
-        f"--callgrind-out-file={profile}",
-        *options,
-    ]
-    repeat(evenkeel, name, HOST_CALLS, *wrapper)
-    text = profile.read_text()
+    wrapper = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={output}"]
+    repeat(evenkeel, name, calls, *wrapper, *options)
+    text = output.read_text()
     instructions = int(re.findall(r"^totals: (\d+)", text, re.MULTILINE)[0])
-    calls: Counter[str] = Counter()
+    entered: Counter[str] = Counter()
     edge = (
         r"^cob=.*libcuda.*\n(?:cf[il]=.*\n)?cfn=(cu[A-Z]\w*)\ncalls=(\d+).*\n\S+ (\d+)"
     )
     for function, count, inside in re.findall(edge, text, re.MULTILINE):
-        calls[function] += int(count)
+        entered[function] += int(count)
         instructions -= int(inside)
+    return instructions, entered
+
+
+def host_row(evenkeel: Evenkeel, name: str, folder: Path) -> list[object]:
+    """The difference between two runs, since callgrind also counts the set-up's calls."""
+    before, entered_before = profile(evenkeel, name, 1, folder)
+    after, entered_after = profile(evenkeel, name, 1 + HOST_CALLS, folder)
     listed = [
         f"{count / HOST_CALLS:g} {function}"
-        for function, count in sorted(calls.items())
+        for function, count in sorted((entered_after - entered_before).items())
     ]
-    return [name, instructions // HOST_CALLS, ", ".join(listed)]
+    return [name, (after - before) // HOST_CALLS, ", ".join(listed)]
 
 
 def main() -> None:
