@@ -211,7 +211,7 @@ unsafe fn columns<I: Index>(walk: Columns) {
         // Fold a matrix of slots down to one row: first the block's lanes, then the blocks' partials.
         let (mut slots, mut depth) = (shared(), walk.depth as u32);
         loop {
-            let mut parts = BLOCK / width.max(1);
+            let mut parts = BLOCK.checked_div(width).unwrap_or(0);
             merge_slots(
                 accumulator,
                 slots,
