@@ -154,7 +154,7 @@ pub fn eval<E: Expressions>(expressions: E) -> Result<E::Arrays> {
 }
 
 /// Replaces each term with one that has a buffer.
-fn evaluate_all(site: Site, terms: &mut [Term]) -> Result<()> {
+pub(crate) fn evaluate_all(site: Site, terms: &mut [Term]) -> Result<()> {
     let mut device = None;
     for term in terms.iter() {
         if let Some(found) = term.check()?.device()

@@ -1,0 +1,160 @@
+//! The passes over whole arrays. There are two at most, however many reductions an expression has.
+
+use crate::eval::evaluate_all;
+use crate::expr::node::{Kind, Node, Reduction, Term};
+use crate::tape::{Event, walk};
+use crate::{Result, Site};
+use evenkeel_kernels::{DType, Op};
+use foldhash::HashMap;
+use smallvec::smallvec;
+use std::sync::Arc;
+
+/// A value that is read through several views, as in a stencil, is stored after this many such
+/// steps. Otherwise one element could depend on nearly all the work.
+const SPREADS: u8 = 8;
+
+type ByNode<T> = HashMap<*const Node, T>;
+
+pub(super) struct Survey<'a> {
+    site: Site,
+    /// Every computed node, after its inputs.
+    nodes: Vec<&'a Node>,
+    stored: ByNode<Term>,
+    /// Found when first asked for.
+    witnesses: Option<ByNode<Witnesses>>,
+}
+
+/// For each lane of a reduction, the positions in it of its least and its greatest item, or of its
+/// first NaN; and how many of its items are not NaN. A reduction that skips NaNs sees them as 0.
+pub(super) type Witnesses = [Term; 3];
+
+/// The axes along which a node reads many items for each element, as a bit set.
+pub(super) fn lane_axes(node: &Node) -> Option<u8> {
+    match node.kind {
+        Kind::Reduce(_, axes) => Some(axes),
+        Kind::Softmax { axis, .. } => Some(1 << axis),
+        _ => None,
+    }
+}
+
+pub(super) fn skips_nan(node: &Node) -> bool {
+    use Reduction::{NanMax, NanMean, NanMin, NanStd, NanSum, NanVar};
+    matches!(
+        node.kind,
+        Kind::Reduce(NanSum | NanMean | NanMin | NanMax | NanVar | NanStd, _)
+    )
+}
+
+impl<'a> Survey<'a> {
+    /// Stores each value below `root` whose elements cannot be worked out cheaply one by one.
+    pub fn new(site: Site, root: &'a Term) -> Result<Self> {
+        let mut nodes = Vec::new();
+        walk(&[root], |event| {
+            if let Event::Node(node) = event {
+                nodes.push(node);
+            }
+        });
+        let (keys, mut terms): (Vec<_>, Vec<_>) = worth_storing(root, &nodes).into_iter().unzip();
+        evaluate_all(site, &mut terms)?;
+        Ok(Self {
+            site,
+            nodes,
+            stored: keys.into_iter().zip(terms).collect(),
+            witnesses: None,
+        })
+    }
+
+    pub fn stored(&self, node: &Node) -> Option<&Term> {
+        self.stored.get(&(&raw const *node))
+    }
+
+    /// The witnesses of a float reduction or softmax whose lanes are not empty.
+    pub fn witnesses(&mut self, node: &Node) -> Result<&Witnesses> {
+        let all = match self.witnesses.take() {
+            Some(all) => all,
+            None => self.find_witnesses()?,
+        };
+        Ok(&self.witnesses.insert(all)[&(&raw const *node)])
+    }
+
+    /// It reads the stored values, as to compute those again could round them differently.
+    fn find_witnesses(&self) -> Result<ByNode<Witnesses>> {
+        let mut replaced = self.stored.clone();
+        let (mut keys, mut witnesses) = (Vec::new(), Vec::new());
+        for &node in &self.nodes {
+            let current = |input: &Term| {
+                let found = input.node().and_then(|node| replaced.get(&(&raw const *node)));
+                found.unwrap_or(input).clone()
+            };
+            if let Some(axes) = lane_axes(node) {
+                if node.dtype.is_float() && node.inputs[0].shape().reduced_size(axes) != 0 {
+                    keys.push(&raw const *node);
+                    witnesses.push(witnesses_of(node, current(&node.inputs[0]), axes));
+                }
+            } else if let Some(kind) = copy_of(&node.kind) {
+                let inputs = node.inputs.iter().map(current).collect();
+                let copy = Term::build(node.site, node.dtype, inputs, |_| Ok((kind, node.shape)));
+                replaced.entry(node).or_insert(copy);
+            }
+        }
+        evaluate_all(self.site, witnesses.as_flattened_mut())?;
+        Ok(keys.into_iter().zip(witnesses).collect())
+    }
+}
+
+fn worth_storing(root: &Term, nodes: &[&Node]) -> indexmap::IndexMap<*const Node, Term> {
+    let (mut chosen, mut spreads) = (indexmap::IndexMap::new(), ByNode::<u8>::default());
+    // Gives the number of spreading steps that are left between a term and stored values.
+    let mut visit = |term: &Term, moved: bool, spreads: &ByNode<u8>| {
+        let Term::Node(node) = term else { return 0 };
+        let Some(&below) = spreads.get(&Arc::as_ptr(node)) else {
+            return 0;
+        };
+        let spread = below + u8::from(moved && Arc::strong_count(node) > 1);
+        if spread < SPREADS && lane_axes(node).is_none() {
+            return spread;
+        }
+        chosen.insert(Arc::as_ptr(node), term.clone());
+        0
+    };
+    for &node in nodes {
+        let moves = matches!(node.kind, Kind::View(_) | Kind::Gather(_) | Kind::Reshape);
+        let inputs = node.inputs.iter();
+        let spread = inputs.map(|input| visit(input, moves, &spreads)).max();
+        spreads.insert(node, spread.unwrap_or(0));
+    }
+    visit(root, false, &spreads);
+    chosen
+}
+
+/// The same kind again, if its inputs could be computed.
+fn copy_of(kind: &Kind) -> Option<Kind> {
+    Some(match *kind {
+        Kind::Map(op) => Kind::Map(op),
+        Kind::Select => Kind::Select,
+        Kind::Cast => Kind::Cast,
+        Kind::Reshape => Kind::Reshape,
+        Kind::View(ref view) => Kind::View(view.clone()),
+        Kind::Concat(axis) => Kind::Concat(axis),
+        Kind::Gather(axis) => Kind::Gather(axis),
+        _ => return None,
+    })
+}
+
+fn witnesses_of(node: &Node, mut items: Term, axes: u8) -> Witnesses {
+    let (site, dtype, shape) = (node.site, items.dtype(), *items.shape());
+    let reduce = |reduction, items: &Term| {
+        Term::build(site, DType::I64, smallvec![items.clone()], |_| {
+            Ok((Kind::Reduce(reduction, axes), shape.reduced(axes, true)))
+        })
+    };
+    let pair = smallvec![items.clone(), items.clone()];
+    let numbers = Term::elementwise(site, Kind::Map(Op::equal), DType::Bool, pair);
+    let count = reduce(Reduction::Sum, &numbers);
+    if skips_nan(node) {
+        let inputs = smallvec![numbers, items, Term::Scalar(dtype, 0)];
+        items = Term::elementwise(site, Kind::Select, dtype, inputs);
+    }
+    let least = reduce(Reduction::ArgMin, &items);
+    [least, reduce(Reduction::ArgMax, &items), count]
+}
