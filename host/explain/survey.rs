@@ -83,7 +83,9 @@ impl<'a> Survey<'a> {
         let (mut keys, mut witnesses) = (Vec::new(), Vec::new());
         for &node in &self.nodes {
             let current = |input: &Term| {
-                let found = input.node().and_then(|node| replaced.get(&(&raw const *node)));
+                let found = input
+                    .node()
+                    .and_then(|node| replaced.get(&(&raw const *node)));
                 found.unwrap_or(input).clone()
             };
             if let Some(axes) = lane_axes(node) {

@@ -31,14 +31,19 @@ impl<'a> Place<'a> {
         self.term.shape().unravel(self.position)
     }
 
-    /// Equal for one element of one node, however it was reached.
-    pub fn key(self) -> (usize, usize) {
-        let address = match self.term.node() {
-            Some(node) => (&raw const *node).addr(),
-            None => (&raw const *self.term).addr(),
-        };
-        (address, self.position)
+    pub fn key(self) -> Key {
+        match self.term.node() {
+            Some(node) => Key::Element(node, self.position),
+            None => Key::Scalar(self.term),
+        }
     }
+}
+
+/// Equal for one element of one node, however it was reached.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum Key {
+    Element(*const Node, usize),
+    Scalar(*const Term),
 }
 
 /// An element of any type, exactly.
@@ -89,7 +94,7 @@ impl Value {
 pub(super) struct Values<'a> {
     pub survey: Survey<'a>,
     pub site: Site,
-    known: HashMap<(usize, usize), Value>,
+    known: HashMap<Key, Value>,
 }
 
 impl<'a> Values<'a> {
@@ -159,7 +164,9 @@ impl<'a> Values<'a> {
             position,
         };
         let chosen_by = |chooser: Place<'a>, choose: &mut dyn FnMut(Value) -> Place<'a>| {
-            self.known.get(&chooser.key()).map_or(chooser, |&value| choose(value))
+            self.known
+                .get(&chooser.key())
+                .map_or(chooser, |&value| choose(value))
         };
         smallvec![match node.kind {
             Kind::Reshape => first(place.position),
