@@ -155,10 +155,11 @@ pub fn eval<E: Expressions>(expressions: E) -> Result<E::Arrays> {
 
 /// Replaces each term with one that has a buffer.
 pub(crate) fn evaluate_all(site: Site, terms: &mut [Term]) -> Result<()> {
-    let mut device = None;
+    let mut home = None;
     for term in terms.iter() {
-        if let Some(found) = term.check()?.device()
-            && *device.get_or_insert(found) != found
+        if let Some(node) = term.check()?.node()
+            && node.home != 0
+            && *home.get_or_insert(node.home) != node.home
         {
             return Err(mismatch(site, &*terms));
         }

@@ -107,25 +107,26 @@ impl<'a> Survey<'a> {
 fn worth_storing(root: &Term, nodes: &[&Node]) -> indexmap::IndexMap<*const Node, Term> {
     let (mut chosen, mut spreads) = (indexmap::IndexMap::new(), ByNode::<u8>::default());
     // Gives the number of spreading steps that are left between a term and stored values.
-    let mut visit = |term: &Term, moved: bool, spreads: &ByNode<u8>| {
+    let mut visit = |term: &Term, moved: bool, spreads: &mut ByNode<u8>| {
         let Term::Node(node) = term else { return 0 };
-        let Some(&below) = spreads.get(&Arc::as_ptr(node)) else {
+        let Some(below) = spreads.get_mut(&Arc::as_ptr(node)) else {
             return 0;
         };
-        let spread = below + u8::from(moved && Arc::strong_count(node) > 1);
+        let spread = *below + u8::from(moved && Arc::strong_count(node) > 1);
         if spread < SPREADS && lane_axes(node).is_none() {
             return spread;
         }
         chosen.insert(Arc::as_ptr(node), term.clone());
+        *below = 0;
         0
     };
     for &node in nodes {
         let moves = matches!(node.kind, Kind::View(_) | Kind::Gather(_) | Kind::Reshape);
         let inputs = node.inputs.iter();
-        let spread = inputs.map(|input| visit(input, moves, &spreads)).max();
+        let spread = inputs.map(|input| visit(input, moves, &mut spreads)).max();
         spreads.insert(node, spread.unwrap_or(0));
     }
-    visit(root, false, &spreads);
+    visit(root, false, &mut spreads);
     chosen
 }
 

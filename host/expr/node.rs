@@ -29,7 +29,7 @@ pub(crate) struct Node {
     /// The longest chain of nodes below it, saturating.
     depth: u8,
     /// The [`Device::id`] of the data below it, or 0.
-    home: usize,
+    pub home: usize,
 }
 
 /// An operation, as the user named it. Element-wise kinds broadcast their inputs.

@@ -9,8 +9,8 @@ static TOTAL: AtomicUsize = AtomicUsize::new(0);
 
 struct Counting;
 
-#[cfg_attr(not(miri), global_allocator)]
-static _HEAP: Counting = Counting;
+#[global_allocator]
+static HEAP: Counting = Counting;
 
 // SAFETY: it passes every call on to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
