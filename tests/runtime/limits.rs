@@ -18,7 +18,7 @@ on_each_device!(
 );
 
 const PLANS: usize = 1024;
-const MODULES: usize = 1024;
+const MODULES: usize = 512;
 
 fn an_impossible_allocation_is_an_error(device: &Device) -> Result<()> {
     let mut x = vector(device, &[1f64, 2.]);

@@ -68,7 +68,7 @@ pub fn run_child(path: &str, environment: &[(&str, &str)]) -> String {
         "{name} with {environment:?}: {}\n{printed}{errors}",
         output.status
     );
-    printed.into_owned()
+    format!("{printed}{errors}")
 }
 
 /// 0, 1, and each side of every pack, warp, block and tile boundary.

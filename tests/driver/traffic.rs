@@ -1,0 +1,189 @@
+//! What kernels read, write and allocate, as the driver counts it, and the machine code they become.
+
+use std::path::Path;
+use std::process::Command;
+
+use evenkeel::{Array, Device, Element, Expr, Result, arange, eval, f16, s, uniform};
+
+use crate::harness::{assert_values, counting, vector};
+use crate::simulator::{self, Trace, announce, gpu};
+
+#[path = "../../examples"]
+#[allow(dead_code, reason = "each example has a `main`")]
+mod programs {
+    pub mod leaf_probabilities;
+    pub mod match_matrix;
+}
+
+fn random(device: &Device, seed: u64, shape: &[usize]) -> Array<f32> {
+    uniform(device, seed, shape).eval().unwrap()
+}
+
+/// The tracker's match matrix, the leaf probabilities, and the chain into a mean.
+fn main_jobs(device: &Device) -> Result<(Expr<i32>, Expr<f32>, Expr<f32>)> {
+    let ids = |len| arange::<i32>(device, len).eval();
+    let gate = random(device, 1, &[20, 20]).less(0.5).eval()?;
+    let (tracks, cells, dp) = (ids(20)?, ids(300)?, random(device, 2, &[300]));
+    let (a, b) = (random(device, 3, &[100_003]), random(device, 4, &[100_003]));
+    Ok((
+        programs::match_matrix::matches(&tracks, &tracks, &gate),
+        programs::leaf_probabilities::probabilities(&*ids(1024)?, &cells, &*ids(300)?, &dp),
+        a.safe_div(&b).sigmoid().mean(..),
+    ))
+}
+
+/// Asserts one launch, which allocates and writes little but its result, with at most one atomic per block.
+#[track_caller]
+fn assert_one_pass<T: Element>(device: &Device, x: &Expr<T>) -> Trace {
+    let (result, trace) = Trace::of(device, || x.eval()).unwrap();
+    let (bytes, blocks) = (result.len() * size_of::<T>(), trace.blocks());
+    assert_eq!(trace.count("launch"), 1, "{trace:?}");
+    assert!(
+        trace.total("alloc", "bytes") <= bytes + bytes / 8 + 128,
+        "{trace:?}"
+    );
+    assert!(
+        trace.total("launch", "global_bytes_written") <= bytes + 64 * blocks,
+        "{trace:?}"
+    );
+    assert!(
+        trace.total("launch", "global_atomics") <= blocks,
+        "{trace:?}"
+    );
+    assert_eq!(trace.total("launch", "local_bytes"), 0, "{trace:?}");
+    trace
+}
+
+#[track_caller]
+fn assert_reads_once(trace: &Trace, bytes: usize) {
+    let read = trace.total("launch", "global_bytes_read");
+    assert!(
+        (bytes..=bytes + bytes / 20).contains(&read),
+        "{bytes} bytes: {trace:?}"
+    );
+}
+
+/// What a CUDA tool prints, or `None` if it is not installed.
+fn tool(name: &str, arguments: &[&str], file: &Path) -> Option<String> {
+    let output = Command::new(name).args(arguments).arg(file).output().ok()?;
+    let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(output.status.success(), "{printed}");
+    Some(printed)
+}
+
+/// The assembler's report on a module, and its machine code.
+fn assemble(ptx: &Path) -> Option<(String, String)> {
+    let cubin = ptx.with_extension("cubin");
+    let report = tool("ptxas", &["-arch=sm_90", "-v", "-o", cubin.to_str()?], ptx)?;
+    Some((report, tool("nvdisasm", &["--print-code"], &cubin)?))
+}
+
+/// Asserts no stack frame or spill in any module loaded so far, and each of `instructions` in all.
+fn assert_machine_code(instructions: &[&str]) {
+    let modules = simulator::modules();
+    assert!(!modules.is_empty());
+    for module in modules {
+        let Some((report, code)) = assemble(&module) else {
+            return announce(
+                "SKIPPED a check of machine code: it needs ptxas and nvdisasm on PATH",
+            );
+        };
+        let clean = " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
+        assert!(report.contains(clean), "{report}");
+        for instruction in instructions {
+            assert!(code.contains(instruction), "no {instruction} in {code}");
+        }
+    }
+}
+
+simulated! {
+    fn the_main_jobs_are_one_pass_each_and_spill_nothing() {
+        let device = gpu();
+        let (matches, leaves, chain) = main_jobs(&device)?;
+        assert_one_pass(&device, &matches);
+        assert_one_pass(&device, &leaves);
+        let trace = assert_one_pass(&device, &chain);
+        assert!(trace.blocks() > 1);
+        assert_reads_once(&trace, 8 * 100_003);
+        assert_machine_code(&[]);
+    }
+
+    fn contiguous_maps_load_and_store_128_bits() {
+        let device = gpu();
+        let (a, b) = (counting(&device, &[5003]), counting(&device, &[5003]));
+        let (halves, doubles) = (vector(&device, &[f16::ONE; 5003]), vector(&device, &[1f64; 5003]));
+        assert_reads_once(&assert_one_pass(&device, &a.safe_div(&b)), 8 * 5003);
+        assert_one_pass(&device, &a.sigmoid());
+        assert_one_pass(&device, &a.less(&b));
+        assert_one_pass(&device, &halves.square());
+        assert_one_pass(&device, &(doubles + 1.0));
+        assert_machine_code(&["LDG.E.128", "STG.E.128"]);
+    }
+
+    fn a_row_that_fits_on_chip_is_read_once() {
+        let device = gpu();
+        for shape in [[2000, 3], [100, 33], [20, 1000], [3, 16_000]] {
+            let x = random(&device, 1, &shape);
+            for result in [x.softmax(-1), x.log_softmax(-1), x.logsumexp(-1), x.var(-1, 1)] {
+                let (_, trace) = Trace::of(&device, || result.eval())?;
+                assert_eq!(trace.count("launch"), 1, "{trace:?}");
+                assert_reads_once(&trace, 4 * x.len());
+            }
+        }
+    }
+
+    fn several_outputs_read_their_input_once() {
+        let device = gpu();
+        let x = random(&device, 1, &[300, 200]);
+        let maps = Trace::of(&device, || eval((x.exp(), x.less(0.5), &x * 2.0)))?.1;
+        let mixed = Trace::of(&device, || eval((x.sum(..), x.argmax(..), x.square())))?.1;
+        let rows = Trace::of(&device, || eval((x.mean(1), x.var(1, 0), x.max(1))))?.1;
+        for trace in [maps, mixed, rows] {
+            assert_eq!(trace.count("launch"), 1, "{trace:?}");
+            assert_reads_once(&trace, 4 * x.len());
+        }
+    }
+
+    fn a_gather_fuses_into_a_reduction() {
+        let device = gpu();
+        let table = random(&device, 1, &[50, 64]);
+        let picks = (random(&device, 2, &[1000]) * 50.0).cast::<i32>().eval()?;
+        assert_one_pass(&device, &table.take(0, &picks).square().sum(1));
+        assert_one_pass(&device, &table.take_or(0, &picks, 0.0).sum(..));
+    }
+
+    fn a_small_write_to_a_large_target_costs_little() {
+        let device = gpu();
+        let mut target = Array::from_slice(&device, &vec![1f32; 1 << 22], [1 << 22])?;
+        let picks = vector(&device, &[7, 4_000_000, 7]);
+        let scatter = Trace::of(&device, || target.scatter_add(0, &picks, 1.0))?.1;
+        let assign = Trace::of(&device, || target.assign(s![8..10], target.slice(s![6..8])))?.1;
+        for trace in [scatter, assign] {
+            let moved = ["global_bytes_read", "global_bytes_written"].map(|field| trace.total("launch", field));
+            let other = ["alloc", "copy", "memset"].map(|kind| trace.total(kind, "bytes"));
+            assert!(moved.iter().chain(&other).sum::<usize>() < 8192, "{trace:?}");
+        }
+        assert_values(&target.slice(s![6..11]), &[1., 3., 1., 3., 1.]);
+    }
+
+    fn equal_indices_are_combined_before_the_atomic() {
+        const LEN: usize = 1 << 15;
+        let device = gpu();
+        for (distinct, most) in [(1, LEN / 128), (4, LEN / 8)] {
+            let picks = arange::<i32>(&device, LEN).safe_rem(distinct).eval()?;
+            let mut bins = Array::<f32>::zeros(&device, [4])?;
+            let trace = Trace::of(&device, || bins.scatter_add(0, &picks, 1.0))?.1;
+            assert!(trace.total("launch", "global_atomics") <= most, "{trace:?}");
+            assert_eq!(bins.to_vec()?[0], LEN as f32 / distinct as f32);
+        }
+    }
+
+    fn explain_nan_downloads_only_single_elements() {
+        let device = gpu();
+        let x = counting(&device, &[100, 200]);
+        let loss = (&x / &x).softmax(1).mean(0);
+        let (report, trace) = Trace::of(&device, || loss.explain_nan())?;
+        assert_eq!(report.unwrap().nan.site.op, "div");
+        assert!(trace.total("copy", "bytes") < 400, "{trace:?}");
+    }
+}
