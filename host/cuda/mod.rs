@@ -51,7 +51,9 @@ struct Modules {
 
 pub(crate) struct Kernel {
     module: Arc<Module>,
-    blocks: u32,
+    /// Or the step's elements, if they need too many. That waits for the launch, so that a result
+    /// that no memory could hold is reported as such.
+    blocks: Result<u32, usize>,
     threads: u32,
     parameters: Parameters,
 }
@@ -142,9 +144,9 @@ impl Backend for Cuda {
             partials,
         };
         let (recipe, mut geometry) = chooser.choose();
-        let blocks = i32::try_from(geometry.blocks).map_err(|_| Error::TooLarge {
-            elements: step.size(step.all()),
-        })?;
+        let blocks = i32::try_from(geometry.blocks)
+            .map(i32::cast_unsigned)
+            .map_err(|_| step.size(step.all()));
 
         let mut modules = self.modules.lock();
         let (module, state_bytes) = match modules.cache.get(&recipe) {
@@ -165,7 +167,7 @@ impl Backend for Cuda {
         }
         Ok(Kernel {
             module,
-            blocks: blocks as u32,
+            blocks,
             threads: geometry.threads as u32,
             parameters: Parameters::new(&chooser, geometry.walk),
         })
@@ -182,12 +184,13 @@ impl Backend for Cuda {
                 ..
             },
         ) = ([words.as_mut_ptr().cast()], kernel);
+        let blocks = blocks.map_err(|elements| Error::TooLarge { elements })?;
         // SAFETY: the kernel has one parameter of that many words, which the driver copies. The
         // addresses in them are valid by the contract of `Backend`.
         self.context.bound(|| unsafe {
             cuLaunchKernel(
                 module.function,
-                *blocks,
+                blocks,
                 1,
                 1,
                 *threads,

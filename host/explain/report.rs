@@ -60,7 +60,7 @@ pub enum Cause {
         needed: usize,
     },
     /// It depends on the last bit of an intermediate value, and did not recur when the expression
-    /// was taken apart. The site is that of the last operation.
+    /// was taken apart. The site is that of the earliest operation known to give it.
     Rounding,
 }
 

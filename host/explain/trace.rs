@@ -178,8 +178,13 @@ impl<'a> Tracer<'a> {
             let cause = Cause::TooFewItems { count, needed };
             return Ok(Blame::Made(cause, Places::new()));
         }
-        let mut infinite = Places::new();
-        for (&item, value) in extremes.iter().zip(self.each_value(&extremes)?) {
+        let (mut infinite, values) = (Places::new(), self.each_value(&extremes)?);
+        // Only a sum that overflows an `f64` both ways makes NaN from finite items.
+        let modest = |item: &f64| (2.0 * item * count as f64).is_finite();
+        if value.is_nan() && values.iter().all(modest) {
+            return Ok(Blame::Made(Cause::Rounding, Places::new()));
+        }
+        for (&item, value) in extremes.iter().zip(values) {
             if value.is_infinite() && infinite.iter().all(|other| other.key() != item.key()) {
                 infinite.push(item);
             }

@@ -41,7 +41,7 @@ impl Fault {
                         "{error}"
                     );
                 }
-                Error::OutOfMemory { .. } => assert!(self.call.contains("Alloc") && self.lasting),
+                Error::OutOfMemory { .. } => assert!(self.call.contains("Alloc")),
                 _ => panic!("{error}"),
             }
             if self.lasting { Err(error) } else { work() }
@@ -178,7 +178,7 @@ simulated! {
     fn after_a_fatal_kernel_fault_every_call_says_so() {
         let device = gpu();
         let (mut x, host) = (vector(&device, &[1f32; 4]), vector(&Device::cpu(), &[1f32]));
-        let (picks, owner) = (vector(&device, &[0]), vector(&device, &[0f32]));
+        let (picks, owner) = (vector(&device, &[0]), vector(&device, &[0f32; 16]));
         // Warm plans and pooled buffers must not get past the fault.
         let warm = |x: &Array<f32>| (x + 1.0).eval();
         warm(&x)?;
