@@ -68,7 +68,8 @@ impl Parameters {
         for access in &step.accesses {
             slots.extend(access.slot.map(|slot| (words.len(), slot)));
             let unit = access.slot.map_or(1, |_| access.dtype.size() as isize);
-            let signed = [access.offset * unit, access.jump * unit]
+            let signed = [access.offset, access.jump]
+                .map(|elements| elements.wrapping_mul(unit))
                 .into_iter()
                 .chain(access.strides.iter().copied());
             words.extend(signed.map(|word| word as u64));

@@ -259,9 +259,14 @@ impl Splicer {
         let ((major, minor), entry, registers) = (VERSION, &self.entry, self.registers.len());
         let (bytes, shared) = (words * 8, shared.max(8));
         let body = self.fill(template(entry), &[], &[], holes);
+        // Up to 256 threads fit with any number of registers, and a bound tempts ptxas to spill.
+        let bound = match threads {
+            ..=256 => String::new(),
+            _ => format!(".maxntid {threads}, 1, 1\n"),
+        };
         format!(
             ".version {major}.{minor}\n{TARGET}\n.address_size 64\n\
-             .visible .entry {entry}(.param .align 8 .b8 {entry}_param_0[{bytes}])\n.maxntid {threads}, 1, 1\n{{\n\
+             .visible .entry {entry}(.param .align 8 .b8 {entry}_param_0[{bytes}])\n{bound}{{\n\
              .shared .align 8 .b8 shared[{shared}];\n.reg .b32 %word<{registers}>;\n.reg .b64 %long<{registers}>;\n\
              {body}}}\n"
         )

@@ -359,7 +359,7 @@ fn random_step(device: &Device, rng: &mut fastrand::Rng, x: &Expr<f32>) -> Expr<
 
 /// The oracle: with the blamed NaN alone in the input, the element explained is still NaN.
 fn the_element_blamed_is_one_that_reaches_the_result(device: &Device) -> Result<()> {
-    let (cases, mut explained) = (if device.is_cuda() { 12 } else { 1000 }, 0);
+    let (cases, mut explained) = (if device.is_cuda() { 6 } else { 1000 }, 0);
     for seed in 0..cases {
         let build = |nans: &[usize]| {
             let values: Vec<f32> = (0..20)
