@@ -109,7 +109,7 @@ impl<T: Element> Array<T> {
         {
             let lazy = value.buffer().is_none();
             value = value.evaluated(site)?;
-            let whole = value.shape().size() == shape.size()
+            let whole = [value.shape().size(), part.size()] == [shape.size(); 2]
                 && matches!(view.merged().axes[..], [] | [(_, 1)]);
             if lazy && whole && !self.buffer().is_foreign() {
                 self.expr.term = value.reshaped(site, shape);

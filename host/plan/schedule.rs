@@ -96,11 +96,13 @@ fn index_checks(graph: &mut Graph, roots: &[Id]) -> Vec<Id> {
         {
             continue;
         }
-        // A gather reads only part of a source that is a view.
-        let first = usize::from(matches!(value.primitive, Primitive::Gather(_)));
-        value.inputs[first..]
-            .iter()
-            .for_each(|&input| whole[input] = true);
+        let read = match value.primitive {
+            // A gather reads only part of a source that is a view.
+            Primitive::Gather(_) => &value.inputs[1..],
+            Primitive::Scatter(_) if graph[value.inputs[1]].shape.size() == 0 => &value.inputs[..1],
+            _ => &value.inputs[..],
+        };
+        read.iter().for_each(|&input| whole[input] = true);
     }
     skipped
         .into_iter()
@@ -162,8 +164,12 @@ pub(super) fn schedule(mut graph: Graph, roots: &[Id], inputs: usize) -> Plan {
     for check in checks {
         schedule.slot(check);
     }
-    while let Some(((_, id), slot)) = schedule.pending.pop_last() {
+    while let Some((order @ (_, id), slot)) = schedule.pending.pop_last() {
         schedule.compute(id, slot, &mut steps);
+        assert!(
+            !schedule.pending.contains_key(&order),
+            "a step put off the value that it is for"
+        );
     }
     steps.reverse();
     Plan {

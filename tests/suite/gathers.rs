@@ -144,6 +144,11 @@ fn a_bad_index_is_an_error_even_if_unused(device: &Device) -> Result<()> {
     assert_fails(where_(indices.less(5), &taken, 0.0).eval(), &named);
     assert_fails(taken.slice(s![..;2]).eval(), &named);
     assert_fails(taken.slice(s![..0]).eval(), &named);
+    let nowhere = vector::<i32>(device, &[]);
+    assert_fails(
+        counting(device, &[3, 2]).scatter_add(1, nowhere, taken.reshape([3, 1])),
+        &named,
+    );
     assert_fails(taken.slice(s![0]).sum(..).item(), &named);
     assert_fails(taken.take(0, vector(device, &[0])).eval(), &named);
     assert_fails(

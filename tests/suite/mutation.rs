@@ -7,6 +7,7 @@ use crate::model::{Cut, Dtype, Fill, Op, Rng, check};
 
 on_each_device!(
     assign_broadcasts_into_any_slice,
+    assigning_to_an_empty_slice_changes_nothing,
     clones_and_pending_expressions_keep_the_old_values,
     an_overlapping_shift_reads_the_old_values,
     update_reads_the_old_values_through_any_view,
@@ -41,6 +42,13 @@ fn assign_broadcasts_into_any_slice(device: &Device) {
             }
         }
     }
+}
+
+fn assigning_to_an_empty_slice_changes_nothing(device: &Device) -> Result<()> {
+    let mut x = counting(device, &[1]);
+    x.assign(s![..0], &x + 1.0)?;
+    assert_values(&x, &[0.0]);
+    Ok(())
 }
 
 fn clones_and_pending_expressions_keep_the_old_values(device: &Device) -> Result<()> {
