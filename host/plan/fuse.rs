@@ -115,6 +115,14 @@ impl<'a, 'g> Fuser<'a, 'g> {
             .sinks
             .push(Supply::Run(Action::Store, place, [value][..].into()));
         fuser.target = (fuser.graph[id].shape == *shape).then_some(id);
+        // The value's own broadcasts split the space first. A reduction under a reshape could
+        // otherwise split it in a way that they cannot follow.
+        let graph = fuser.graph;
+        if let Primitive::Apply(_) = graph[id].primitive {
+            for &input in &graph[id].inputs {
+                fuser.first(flat, &View::of(&graph[input].shape).broadcast(shape));
+            }
+        }
         let stage = fuser.graph.facts[id].stage;
         fuser.wish(
             id,

@@ -17,6 +17,9 @@ on_each_device!(
     outputs_may_repeat_or_be_plain_inputs,
 );
 
+#[cfg(feature = "ndarray")]
+on_each_device!(ndarray_converts_in_any_memory_order);
+
 fn round_trips<T: Element + Debug + PartialEq>(device: &Device, zero: T, other: T) -> Result<()> {
     for size in boundary_sizes() {
         assert_eq!(
@@ -125,6 +128,26 @@ fn outputs_may_repeat_or_be_plain_inputs(device: &Device) -> Result<()> {
     let many: Vec<_> = (0..40u8).map(|k| &x + f32::from(k)).collect();
     for (k, result) in eval(&many[..])?.iter().enumerate() {
         assert_values(result, &[k as f32, k as f32 + 1.0]);
+    }
+    Ok(())
+}
+
+#[cfg(feature = "ndarray")]
+fn ndarray_converts_in_any_memory_order(device: &Device) -> Result<()> {
+    let cube = ndarray::Array::from_shape_fn((3, 4, 5), |(i, j, k)| (100 * i + 10 * j + k) as i32);
+    let views = [
+        cube.view().into_dyn(),
+        cube.t().into_dyn(),
+        cube.view().permuted_axes([1, 0, 2]).into_dyn(),
+        cube.slice(ndarray::s![..;-1, 1.., ..;2]).into_dyn(),
+        cube.slice(ndarray::s![.., ..0, ..]).into_dyn(),
+        cube.slice(ndarray::s![1, 2, 3]).into_dyn(),
+        cube.broadcast((2, 3, 4, 5)).unwrap().into_dyn(),
+    ];
+    for view in views {
+        let x = Array::from_ndarray(device, &view)?;
+        assert_values(&x, &view.iter().copied().collect::<Vec<_>>());
+        assert_eq!(x.transpose().to_ndarray()?, view.t());
     }
     Ok(())
 }

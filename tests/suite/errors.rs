@@ -1,6 +1,6 @@
 //! Mistakes come out of evaluation, naming the operation, the facts and the caller's line.
 
-use evenkeel::{Array, Device, Element, Expr, Result, concat, eval, s, where_};
+use evenkeel::{Array, Device, Element, Error, Expr, Result, concat, eval, s, where_};
 
 use crate::harness::{assert_fails, assert_values, counting, vector};
 
@@ -37,7 +37,11 @@ fn a_broadcast_mistake_has_the_documented_message(device: &Device) {
         "add at {}:{line}:24: cannot broadcast [2, 3] with [4]",
         file!()
     );
-    assert_eq!(sum.eval().unwrap_err().to_string(), expected);
+    let error = sum.eval().unwrap_err();
+    assert_eq!(error.to_string(), expected);
+    assert!(
+        matches!(error, Error::Broadcast { left, right, .. } if left == [2, 3] && right == [4])
+    );
 }
 
 fn every_kind_of_operation_names_its_caller(device: &Device) {

@@ -9,6 +9,7 @@ on_each_device!(
     long_axes_lose_their_middle,
     rank_0_and_size_0_print,
     special_values_are_shown,
+    decimal_points_line_up,
 );
 
 fn counting(device: &Device, shape: &[usize]) -> Result<String> {
@@ -62,4 +63,10 @@ fn special_values_are_shown(device: &Device) {
         .to_lowercase();
     let items: Vec<_> = text.trim_matches(['[', ']']).split_whitespace().collect();
     assert_eq!(items, ["nan", "-inf", "0.5"]);
+}
+
+fn decimal_points_line_up(device: &Device) {
+    let x = array(device, &[0.5f32, -12.25], &[2, 1]);
+    assert_eq!(x.to_string(), "[[  0.5 ]\n [-12.25]]");
+    assert_eq!(format!("{x:.3}"), "[[  0.500]\n [-12.250]]");
 }

@@ -12,6 +12,7 @@ on_each_device!(
     repeat_repeats_each_element,
     every_pair_of_views_stacks,
     views_apply_to_unevaluated_expressions,
+    a_reduction_may_be_reshaped_against_its_grain,
     concat_joins_uneven_and_empty_parts,
     concat_takes_many_parts,
     rank_0_and_size_0_pass_through_every_view,
@@ -108,6 +109,21 @@ fn views_apply_to_unevaluated_expressions(device: &Device) {
     for x in [difference.reduce(Reduce::Max, &[2]), difference, counted] {
         views_of(&x).iter().for_each(|view| check(device, view));
     }
+}
+
+fn a_reduction_may_be_reshaped_against_its_grain(device: &Device) {
+    // No one walk serves both the reduction's [35, 3] and the broadcast's [15, 7].
+    let mut rng = Rng::new(5);
+    let sums = rng
+        .input(Dtype::I64, Fill::Smooth, &[35, 2, 3])
+        .reduce(Reduce::Sum, &[1]);
+    let column = rng.input(Dtype::I64, Fill::Smooth, &[15, 1]);
+    check(
+        device,
+        &sums
+            .then(Op::Reshape(vec![15, 7]))
+            .map(Map::Sub, &[&column]),
+    );
 }
 
 fn concat_joins_uneven_and_empty_parts(device: &Device) {
