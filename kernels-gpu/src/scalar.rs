@@ -21,7 +21,7 @@ macro_rules! inlined {
 }
 
 inlined! {
-    pub fn select<T>(mask: bool, x: T, y: T) -> T { if mask { x } else { y } }
+    pub fn select<T>(mask: bool, x: T, y: T) -> T { core::hint::select_unpredictable(mask, x, y) }
 
     pub fn add<T: Arithmetic>(x: T, y: T) -> T { x.plus(y) }
     pub fn sub<T: Arithmetic>(x: T, y: T) -> T { x.minus(y) }

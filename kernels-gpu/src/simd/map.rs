@@ -6,7 +6,7 @@ use core::mem::MaybeUninit;
 use core::slice;
 
 /// An operand that is one value throughout is given as this many copies of it, or `len` if fewer.
-pub const SPLAT: usize = 128;
+pub const SPLAT: usize = 256;
 
 /// The operands of a [`Loop`].
 pub struct Operands {
@@ -41,10 +41,8 @@ macro_rules! tile_loop {
         }
 
         |operands: &Operands| vectorized!({
-            let step = if operands.splats == 0 { operands.len } else { SPLAT };
-            let mut start = 0;
-            while start < operands.len {
-                let len = step.min(operands.len - start);
+            let (mut start, mut len) = (0, 0);
+            while operands.advance(&mut start, &mut len) {
                 let mut positions = 0..;
                 // SAFETY: `start..start + len` is within the elements that `Loop`'s caller vouches
                 // for, and a splat has at least `len` copies.
@@ -54,13 +52,26 @@ macro_rules! tile_loop {
                         $(operands.input::<$type>(positions.next().unwrap_or(0), start, len)),*
                     );
                 }
-                start += step;
             }
         })
     }};
 }
 
 impl Operands {
+    /// Moves on to the next stretch, if there is one. Each is whole vectors, so that no scalar loop
+    /// has to finish it: the last goes back over some elements instead.
+    #[inline(always)]
+    fn advance(&self, start: &mut usize, len: &mut usize) -> bool {
+        const VECTORS: usize = 32;
+        let (done, most) = (*start + *len, if self.splats == 0 { usize::MAX } else { SPLAT });
+        (*start, *len) = match self.len - done {
+            0 => return false,
+            ..VECTORS => (self.len.saturating_sub(VECTORS), self.len.min(VECTORS)),
+            left => (done, left.min(most) / VECTORS * VECTORS),
+        };
+        true
+    }
+
     /// # Safety
     /// As for [`Loop`], with `start..start + len` inside `0..self.len`.
     #[inline(always)]
