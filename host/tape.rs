@@ -58,10 +58,13 @@ impl Numbers {
 }
 
 /// Visits each node once, after its inputs, without recursion.
-#[inline]
+#[inline(always)]
 pub(crate) fn walk<'a>(roots: &[&'a Term], mut visit: impl FnMut(Event<'a>)) {
     let (mut seen, mut count) = (Numbers::default(), 0);
     let mut open: SmallVec<[(&Arc<Node>, usize); 16]> = SmallVec::new();
+    // A node with one reference has one parent, or is a root.
+    let may_repeat =
+        |node, is_root: bool| Arc::strong_count(node) > 1 || is_root && roots.len() > 1;
     for &root in roots {
         let mut next = Some(root);
         loop {
@@ -70,7 +73,9 @@ pub(crate) fn walk<'a>(roots: &[&'a Term], mut visit: impl FnMut(Event<'a>)) {
                 Some(term @ Term::Node(node)) => {
                     if let Some(input) = input(term, node) {
                         visit(input);
-                    } else if let Some(number) = seen.get(Arc::as_ptr(node).addr()) {
+                    } else if may_repeat(node, open.is_empty())
+                        && let Some(number) = seen.get(Arc::as_ptr(node).addr())
+                    {
                         visit(Event::Repeat(number));
                     } else {
                         open.push((node, 0));
@@ -86,8 +91,7 @@ pub(crate) fn walk<'a>(roots: &[&'a Term], mut visit: impl FnMut(Event<'a>)) {
             *position += 1;
             if next.is_none() {
                 open.pop();
-                // A node with one reference has one parent, and is not met again.
-                if open.is_empty() || Arc::strong_count(node) > 1 {
+                if may_repeat(node, open.is_empty()) {
                     seen.insert(Arc::as_ptr(node).addr(), count);
                 }
                 count += 1;
@@ -97,7 +101,7 @@ pub(crate) fn walk<'a>(roots: &[&'a Term], mut visit: impl FnMut(Event<'a>)) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn input<'a>(term: &'a Term, node: &'a Node) -> Option<Event<'a>> {
     let (buffer, view) = match &node.kind {
         Kind::View(view) => (node.inputs[0].buffer()?, Some(&**view)),
@@ -155,74 +159,78 @@ impl Tape {
                     .flat_map(|&(size, stride)| [size as u64, stride as u64]),
             );
         };
-        walk(roots, |event| match event {
-            Event::Scalar(dtype, bits) => {
-                key.push(token(0, dtype, 0));
-                scalars.push(bits);
-            }
-            Event::Repeat(number) => key.push(token(1, DType::Bool, number)),
-            Event::Input {
-                node,
-                view,
-                device,
-                address,
-            } => {
-                let slot = slots.get(address).unwrap_or_else(|| {
-                    slots.insert(address, addresses.len());
-                    addresses.push(address);
-                    addresses.len() - 1
-                });
-                inputs.push(slot);
-                home.get_or_insert(device);
-                let aligned = usize::from(address.is_multiple_of(PACK_BYTES));
-                key.push(token(
-                    2 + u8::from(view.is_some()),
-                    node.dtype,
-                    slot << 1 | aligned,
-                ));
-                push_shape(key, node);
-                if let Some(view) = view {
-                    push_axes(key, view);
+        walk(
+            roots,
+            #[inline(always)]
+            |event| match event {
+                Event::Scalar(dtype, bits) => {
+                    key.push(token(0, dtype, 0));
+                    scalars.push(bits);
                 }
-            }
-            Event::Node(node) => {
-                let (tag, detail) = match node.kind {
-                    Kind::Data(_) | Kind::Placeholder => {
-                        placeholder.get_or_insert(node.site);
-                        return;
-                    }
-                    Kind::Map(op) => (4, op as usize),
-                    Kind::Select => (5, 0),
-                    Kind::Cast => (6, 0),
-                    Kind::Reduce(reduction, axes) => (
-                        7,
-                        reduction as usize | usize::from(axes) << 8 | node.shape.len() << 16,
-                    ),
-                    Kind::Softmax { axis, log } => (8 + u8::from(log), axis.into()),
-                    Kind::Concat(axis) => (10, usize::from(axis) | node.inputs.len() << 8),
-                    Kind::Gather(axis) => (11, usize::from(axis) | node.inputs.len() << 8),
-                    Kind::Claim(axis) => (12, axis.into()),
-                    Kind::Scatter(axis) => (13, axis.into()),
-                    Kind::Put(axis) => (14, axis.into()),
-                    Kind::Write => (15, 0),
-                    Kind::Reshape => (16, 0),
-                    Kind::View(_) => (17, 0),
-                    Kind::Source(source, ref device) => {
-                        home.get_or_insert(device);
-                        (18, source as usize)
-                    }
-                };
-                key.push(token(tag, node.dtype, detail));
-                // Every other kind's shape follows from its inputs.
-                if let Kind::Reshape | Kind::View(_) | Kind::Source(..) = node.kind {
+                Event::Repeat(number) => key.push(token(1, DType::Bool, number)),
+                Event::Input {
+                    node,
+                    view,
+                    device,
+                    address,
+                } => {
+                    let slot = slots.get(address).unwrap_or_else(|| {
+                        slots.insert(address, addresses.len());
+                        addresses.push(address);
+                        addresses.len() - 1
+                    });
+                    inputs.push(slot);
+                    home.get_or_insert(device);
+                    let aligned = usize::from(address.is_multiple_of(PACK_BYTES));
+                    key.push(token(
+                        2 + u8::from(view.is_some()),
+                        node.dtype,
+                        slot << 1 | aligned,
+                    ));
                     push_shape(key, node);
+                    if let Some(view) = view {
+                        push_axes(key, view);
+                    }
                 }
-                if let Kind::View(view) = &node.kind {
-                    key.push(view.offset as u64);
-                    push_axes(key, view);
+                Event::Node(node) => {
+                    let (tag, detail) = match node.kind {
+                        Kind::Data(_) | Kind::Placeholder => {
+                            placeholder.get_or_insert(node.site);
+                            return;
+                        }
+                        Kind::Map(op) => (4, op as usize),
+                        Kind::Select => (5, 0),
+                        Kind::Cast => (6, 0),
+                        Kind::Reduce(reduction, axes) => (
+                            7,
+                            reduction as usize | usize::from(axes) << 8 | node.shape.len() << 16,
+                        ),
+                        Kind::Softmax { axis, log } => (8 + u8::from(log), axis.into()),
+                        Kind::Concat(axis) => (10, usize::from(axis) | node.inputs.len() << 8),
+                        Kind::Gather(axis) => (11, usize::from(axis) | node.inputs.len() << 8),
+                        Kind::Claim(axis) => (12, axis.into()),
+                        Kind::Scatter(axis) => (13, axis.into()),
+                        Kind::Put(axis) => (14, axis.into()),
+                        Kind::Write => (15, 0),
+                        Kind::Reshape => (16, 0),
+                        Kind::View(_) => (17, 0),
+                        Kind::Source(source, ref device) => {
+                            home.get_or_insert(device);
+                            (18, source as usize)
+                        }
+                    };
+                    key.push(token(tag, node.dtype, detail));
+                    // Every other kind's shape follows from its inputs.
+                    if let Kind::Reshape | Kind::View(_) | Kind::Source(..) = node.kind {
+                        push_shape(key, node);
+                    }
+                    if let Kind::View(view) = &node.kind {
+                        key.push(view.offset as u64);
+                        push_axes(key, view);
+                    }
                 }
-            }
-        });
+            },
+        );
         placeholder.map_or(Ok(home), |site| Err(Error::Placeholder { site }))
     }
 }

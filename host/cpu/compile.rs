@@ -9,6 +9,7 @@ use crate::plan::{Action, DimSet, Instruction, Param, Step};
 use evenkeel_kernels::simd::copy::{Axis, Copier, merged};
 use evenkeel_kernels::simd::memory::LINE;
 use evenkeel_kernels::simd::{fold, indexed, map};
+use evenkeel_kernels::{DType, Function};
 use foldhash::HashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -288,11 +289,7 @@ impl Compiler<'_> {
         let instruction @ Instruction { args, varies, .. } = &step.code[index];
         match instruction.action {
             Action::Apply(_) | Action::Bound(_) => {
-                let run = if let Action::Apply(function) = instruction.action {
-                    map::of(function)
-                } else {
-                    map::bound()
-                };
+                let (run, args) = self.map_loop(instruction);
                 let (mut splats, wide) = (0, self.wide);
                 let operand = |(position, &arg): (usize, &usize)| {
                     let splat = len > 1 && step.code[arg].varies & wide == 0;
@@ -354,6 +351,35 @@ impl Compiler<'_> {
         }
     }
 
+    /// An element-wise instruction's loop and operands. Some pairs of instructions share a loop.
+    fn map_loop(&self, instruction: &Instruction) -> (map::Loop, Vec<usize>) {
+        let Instruction {
+            action,
+            args,
+            dtype,
+            varies,
+        } = instruction;
+        let Action::Apply(function) = *action else {
+            return (map::bound(), args.to_vec());
+        };
+        let inner = &self.context.step.code[args[0]];
+        let pair = match (function, inner.action) {
+            (_, _) if inner.varies != *varies || self.values[args[0]].is_some() => None,
+            (Function::Select(_), Action::Apply(compare)) => {
+                map::compare_and_select(compare, dtype.size())
+            }
+            (
+                Function::Cast(half @ (DType::F16 | DType::Bf16), DType::F32),
+                Action::Apply(Function::Cast(DType::F32, _)),
+            ) => Some(map::round_to(half)),
+            _ => None,
+        };
+        pair.map_or_else(
+            || (map::of(function), args.to_vec()),
+            |run| (run, [&inner.args, &args[1..]].concat()),
+        )
+    }
+
     /// Merges the tile's items into `states`.
     fn fold(&mut self, instruction: &Instruction, loops: fold::Loops, states: Place) {
         let (step, items) = (self.context.step, instruction.args[0]);
@@ -403,15 +429,30 @@ impl Compiler<'_> {
         let starts = Some(self.offsets(&array.strides, across))
             .filter(|starts| starts.iter().any(|&start| start != 0));
         let (jump, starts) = (step.accesses[access].jump, starts.unwrap_or_default());
+        let Instruction { action, args, .. } = &step.code[index];
+        // The loop checks each index anyway, so it stands in for one that would.
+        let (index, size, flag) = match *action {
+            Action::Bound(flag) => (
+                args[0],
+                Some(self.dense(args[1], 0)),
+                flag.map(|flag| self.access(flag).place),
+            ),
+            _ => (index, None, None),
+        };
         let kind = Kind::Indexed {
             run,
             jump,
             run_len: self.len(within),
             starts,
+            checks: usize::from(size.is_some()) + usize::from(flag.is_some()),
         };
         (
             kind,
-            vec![self.dense(index, across), array.place],
+            [self.dense(index, across), array.place]
+                .into_iter()
+                .chain(size)
+                .chain(flag)
+                .collect(),
             self.len(across),
         )
     }

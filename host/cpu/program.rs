@@ -4,6 +4,7 @@ use crate::plan::DimSet;
 use evenkeel_kernels::claim::{VACANT, claim};
 use evenkeel_kernels::simd::copy::Copier;
 use evenkeel_kernels::simd::{fold, indexed, map, memory};
+use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
@@ -15,7 +16,7 @@ pub(super) mod base {
     /// The states that the task accumulates.
     pub const STATES: usize = 3;
     pub const ACCESSES: usize = 4;
-    pub const COUNT: usize = 64;
+    pub const COUNT: usize = ACCESSES + crate::plan::limits::ACCESSES + 8;
 }
 
 /// In [`Frame::moved`], that this is the first tile of its shape. Every loop then runs.
@@ -62,12 +63,14 @@ pub(super) enum Kind {
     Flag,
     /// `(results, keys, table, slots)`.
     Claim,
-    /// `(values, indices, array)`, written in the direction that the loop says.
+    /// `(values, indices, array)`, written in the direction that the loop says. `checks` more places
+    /// follow: the number of valid indices, and the flag that any other sets.
     Indexed {
         run: indexed::Loop,
         jump: isize,
         run_len: usize,
         starts: Box<[isize]>,
+        checks: usize,
     },
     /// `(states)`.
     Reset(fold::Loops),
@@ -101,11 +104,11 @@ impl Program {
         {
             let at = |index: usize| {
                 let Place { base, offset } = each.places[index];
-                frame.bases[base % base::COUNT].wrapping_add(offset) as *mut u8
+                frame.bases[base].wrapping_add(offset) as *mut u8
             };
             let len = each.len;
             // SAFETY: `compile` gave each loop places that hold its operands, written by earlier
-            // loops, and a place to write that is none of them. Indices have been through `bound`.
+            // loops, and a place to write that is none of them. An index has been through `bound`, or comes with its size.
             unsafe {
                 match &each.kind {
                     &Kind::Map(run, splats) => {
@@ -127,19 +130,18 @@ impl Program {
                         }
                     }
                     Kind::Iota(offsets) => {
-                        let first = at(1).addr() as i64;
-                        for (index, &offset) in offsets.iter().enumerate() {
-                            at(0).cast::<i64>().add(index).write(first + offset as i64);
-                        }
+                        let (first, results) = (
+                            at(1).addr() as i64,
+                            slice::from_raw_parts_mut(at(0).cast::<MaybeUninit<i64>>(), len),
+                        );
+                        results
+                            .iter_mut()
+                            .zip(offsets)
+                            .for_each(|(result, &offset)| _ = result.write(first + offset as i64));
                     }
                     Kind::Flag => {
-                        if slice::from_raw_parts(at(1).cast::<i64>(), len)
-                            .iter()
-                            .fold(0, |all, index| all | index)
-                            < 0
-                        {
-                            AtomicI64::from_ptr(at(0).cast()).store(1, Relaxed);
-                        }
+                        let indices = slice::from_raw_parts(at(1).cast::<i64>(), len);
+                        flag_if(at(0), indices.iter().any(|&index| index < 0));
                     }
                     Kind::Claim => {
                         let table = slice::from_raw_parts(
@@ -162,24 +164,32 @@ impl Program {
                             ));
                         }
                     }
-                    Kind::Indexed {
+                    &Kind::Indexed {
                         run,
                         jump,
                         run_len,
-                        starts,
-                    } => run(&indexed::Runs {
-                        array: at(2),
-                        jump: *jump,
-                        indices: at(1).cast(),
-                        starts: if starts.is_empty() {
+                        ref starts,
+                        checks,
+                    } => {
+                        let size = if checks > 0 { *at(3).cast() } else { i64::MAX };
+                        let starts = if starts.is_empty() {
                             std::ptr::null()
                         } else {
                             starts.as_ptr()
-                        },
-                        count: len,
-                        len: *run_len,
-                        values: at(0),
-                    }),
+                        };
+                        let (values, indices, array) = (at(0), at(1).cast(), at(2));
+                        let missed = run(&indexed::Runs {
+                            array,
+                            jump,
+                            size,
+                            indices,
+                            starts,
+                            count: len,
+                            len: run_len,
+                            values,
+                        });
+                        flag_if(at(4), missed && checks > 1);
+                    }
                     Kind::Reset(loops) => (loops.reset)(at(0), len),
                     &Kind::Fold {
                         run,
@@ -201,5 +211,14 @@ impl Program {
                 }
             }
         }
+    }
+}
+
+/// # Safety
+/// If `bad`, `flag` is the address of a word that only atomics touch meanwhile.
+unsafe fn flag_if(flag: *mut u8, bad: bool) {
+    if bad {
+        // SAFETY: the caller's promise.
+        unsafe { AtomicI64::from_ptr(flag.cast()) }.store(1, Relaxed);
     }
 }

@@ -21,8 +21,9 @@ const TASK_RESULTS: usize = 4096;
 const TASK_ITEMS: usize = 128;
 /// The tiles that share a costly broadcast operand.
 const SHARING: usize = 64;
-/// The rows of a transposed operand that a task copies into the cache at once.
-const STAGED_ROWS: usize = 64;
+/// The rows of a transposed operand that a task copies into the cache at once, if the operand is
+/// likely in the last cache and if not: memory wants longer reads.
+const STAGED_ROWS: [usize; 2] = [32, 128];
 
 pub(super) struct Tiling {
     /// The dimensions of a tile's values, outermost first.
@@ -116,16 +117,18 @@ impl Tiling {
                 continue;
             };
             let strides = &step.accesses[access].strides;
-            let starved = |&dim: &usize| {
-                strides[dim] == 1 && self.tile[dim] < step.dims[dim].min(STAGED_ROWS / 4)
-            };
+            let starved =
+                |&dim: &usize| strides[dim] == 1 && self.tile[dim] < step.dims[dim].min(16);
             if let Some(dim) = step.each(step.all()).find(starved)
                 && strides[inner].abs() > 4
                 && self.staged.first().is_none_or(|first| first.1 == dim)
             {
-                self.task[dim] = STAGED_ROWS
-                    .next_multiple_of(self.tile[dim])
-                    .min(step.dims[dim]);
+                // One row to a tile lets the copy's rows be padded.
+                if self.tile[inner] >= 4 * LANES && !step.reuses_rows() {
+                    self.tile[dim] = 1;
+                }
+                let rows = STAGED_ROWS[usize::from(step.size(step.all()) >= 1 << 21)];
+                self.task[dim] = rows.next_multiple_of(self.tile[dim]).min(step.dims[dim]);
                 self.staged.push((access, dim));
             }
         }

@@ -1,7 +1,7 @@
 //! Memory on a device.
 
 use super::{Backend, Device, on_runtime};
-use crate::expr::node::{Inputs, Kind, Term};
+use crate::expr::node::{Kind, Term};
 use crate::{Result, Shape, Site};
 use evenkeel_kernels::DType;
 use std::mem::MaybeUninit;
@@ -72,9 +72,7 @@ impl Buffer {
 
     #[inline]
     pub fn into_term(self, site: Site, dtype: DType, shape: Shape) -> Term {
-        Term::build(site, dtype, Inputs::new(), |_| {
-            Ok((Kind::Data(self), shape))
-        })
+        Term::build(site, dtype, [], |_| Ok((Kind::Data(self), shape)))
     }
 
     /// Copies the whole buffer to the host, once the work enqueued has run.

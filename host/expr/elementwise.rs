@@ -1,19 +1,31 @@
 //! Element-wise methods, most of them made from the list in `evenkeel-kernels`.
 
-use super::node::{Inputs, Kind, Term};
-use crate::{Element, Expr, Float, Integer, Number, Shape, Site};
+use super::node::{Kind, Term};
+use crate::{Element, Expr, Float, Integer, Number, Site};
 use evenkeel_kernels::{DType, Op};
-use smallvec::smallvec;
 
 impl Term {
     /// A node whose shape is that of its inputs broadcast together.
-    pub(crate) fn elementwise(site: Site, kind: Kind, dtype: DType, inputs: Inputs) -> Self {
-        Self::build(site, dtype, inputs, |inputs| {
-            let mut shape = Shape::SCALAR;
-            for input in inputs {
-                shape.broadcast_with(site, input.shape())?;
-            }
-            Ok((kind, shape))
+    pub(crate) fn elementwise<const N: usize>(
+        site: Site,
+        kind: Kind,
+        dtype: DType,
+        inputs: [Self; N],
+    ) -> Self {
+        Self::build_in_place(site, dtype, inputs, |node| {
+            node.kind = kind;
+            let mut shapes = node
+                .inputs
+                .iter()
+                .filter_map(Self::node)
+                .map(|input| &input.shape);
+            let Some(first) = shapes.next() else {
+                return Ok(());
+            };
+            node.shape = *first;
+            shapes
+                .filter(|&shape| shape != first)
+                .try_for_each(|shape| node.shape.broadcast_with(site, shape))
         })
     }
 
@@ -21,14 +33,14 @@ impl Term {
         if self.dtype() == dtype {
             return self.clone();
         }
-        Self::elementwise(site, Kind::Cast, dtype, smallvec![self.clone()])
+        Self::elementwise(site, Kind::Cast, dtype, [self.clone()])
     }
 }
 
 impl<T: Element> Expr<T> {
     #[track_caller]
     #[inline]
-    pub(super) fn map(op: Op, inputs: Inputs) -> Self {
+    pub(super) fn map<const N: usize>(op: Op, inputs: [Term; N]) -> Self {
         Self::new(Term::elementwise(
             Site::new(op.name()),
             Kind::Map(op),
@@ -61,7 +73,7 @@ macro_rules! define_methods {
             #[track_caller]
             #[inline]
             pub fn $name(&self $(, $operand: impl Into<Expr<T>>)*) -> Expr<$output> {
-                Expr::map(Op::$name, smallvec![self.term.clone() $(, $operand.into().term)*])
+                Expr::map(Op::$name, [self.term.clone() $(, $operand.into().term)*])
             }
         }
     };
@@ -88,7 +100,7 @@ pub fn where_<T: Element>(
     a: impl Into<Expr<T>>,
     b: impl Into<Expr<T>>,
 ) -> Expr<T> {
-    let inputs = smallvec![mask.into().term, a.into().term, b.into().term];
+    let inputs = [mask.into().term, a.into().term, b.into().term];
     Expr::new(Term::elementwise(
         Site::new("where_"),
         Kind::Select,

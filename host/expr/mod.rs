@@ -14,7 +14,7 @@ pub use source::{arange, normal, uniform};
 pub use view::concat;
 
 use crate::{Array, Element, Result, Shape, Site};
-use node::{Inputs, Kind, Term};
+use node::{Kind, Term};
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -51,7 +51,7 @@ impl<T: Element> Expr<T> {
     pub fn placeholder(shape: impl AsRef<[usize]>) -> Self {
         let site = Site::new("placeholder");
         let describe = |_: &[Term]| Ok((Kind::Placeholder, Shape::new(site, shape.as_ref())?));
-        Self::new(Term::build(site, T::DTYPE, Inputs::new(), describe))
+        Self::new(Term::build(site, T::DTYPE, [], describe))
     }
 
     /// The shape of the result, or the first mistake in the expression. Runs nothing.

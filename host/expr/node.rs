@@ -98,43 +98,69 @@ impl Term {
     }
 
     /// The node that `describe` makes of `inputs`, or the first mistake in or about them.
-    #[inline]
+    #[inline(always)]
     pub fn build(
         site: Site,
         dtype: DType,
-        inputs: Inputs,
+        inputs: impl IntoIterator<Item = Self>,
         describe: impl FnOnce(&[Term]) -> Result<(Kind, Shape)>,
     ) -> Self {
-        if let Some(failed) = inputs.iter().find(|input| matches!(input, Self::Failed(_))) {
-            return failed.clone();
-        }
-        let built = describe(&inputs).and_then(|(kind, shape)| {
-            let mut home = match &kind {
-                Kind::Data(buffer) => buffer.device().id(),
-                Kind::Source(_, device) => device.id(),
-                _ => 0,
-            };
-            let (mut depth, mut checked) = (0, kind.checks_indices(inputs.len()));
-            for input in inputs.iter().filter_map(Self::node) {
-                if home != 0 && input.home != 0 && input.home != home {
-                    return Err(mismatch(site, &inputs));
-                }
-                home = home.max(input.home);
-                depth = input.depth.saturating_add(1).max(depth);
-                checked |= input.checked;
-            }
-            Ok(Self::Node(Arc::new(Node {
+        Self::build_in_place(site, dtype, inputs, |node| {
+            (node.kind, node.shape) = describe(&node.inputs)?;
+            Ok(())
+        })
+    }
+
+    /// [`build`](Self::build), where `describe` sets the kind and shape of a rank-0 placeholder.
+    /// Moving a finished node to the heap would cost as much as making it.
+    #[inline(always)]
+    pub fn build_in_place(
+        site: Site,
+        dtype: DType,
+        inputs: impl IntoIterator<Item = Self>,
+        describe: impl FnOnce(&mut Node) -> Result<()>,
+    ) -> Self {
+        let memory = Arc::<Node>::new_uninit();
+        let place = Arc::as_ptr(&memory).cast::<Node>().cast_mut();
+        let (kind, shape) = (Kind::Placeholder, Shape::SCALAR);
+        // SAFETY: the allocation is new, so nothing else refers to it until it is returned.
+        let (shared, node) = unsafe {
+            place.write(Node {
                 kind,
-                inputs,
+                inputs: Inputs::new(),
                 shape,
                 dtype,
                 site,
-                checked,
-                depth,
-                home,
-            })))
-        });
-        built.unwrap_or_else(Self::from)
+                checked: false,
+                depth: 0,
+                home: 0,
+            });
+            (memory.assume_init(), &mut *place)
+        };
+        let mut mixed = false;
+        for input in inputs {
+            match &input {
+                Self::Failed(_) => return input,
+                Self::Node(below) => {
+                    mixed |= node.home != 0 && below.home != 0 && below.home != node.home;
+                    node.home = node.home.max(below.home);
+                    node.depth = node.depth.max(below.depth.saturating_add(1));
+                    node.checked |= below.checked;
+                }
+                Self::Scalar(..) => {}
+            }
+            node.inputs.push(input);
+        }
+        if let Err(error) = describe(node) {
+            return error.into();
+        }
+        match &node.kind {
+            _ if mixed => return mismatch(site, &node.inputs).into(),
+            Kind::Data(buffer) => node.home = buffer.device().id(),
+            Kind::Source(_, device) => node.home = device.id(),
+            kind => node.checked |= kind.checks_indices(node.inputs.len()),
+        }
+        Self::Node(shared)
     }
 
     /// The term that `make` derives from this one's shape, or the mistake in either.
@@ -182,11 +208,14 @@ impl Term {
     /// The buffer that holds exactly these values, if there is one.
     #[inline]
     pub fn buffer(&self) -> Option<&Buffer> {
-        let node = self.node()?;
-        match (&node.kind, &node.inputs[..]) {
-            (Kind::Data(buffer), _) => Some(buffer),
-            (Kind::Reshape, [input]) => input.buffer(),
-            _ => None,
+        let mut node = self.node()?;
+        if let Kind::Reshape = node.kind {
+            node = node.inputs[0].node()?;
+        }
+        if let Kind::Data(buffer) = &node.kind {
+            Some(buffer)
+        } else {
+            None
         }
     }
 

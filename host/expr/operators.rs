@@ -2,7 +2,6 @@
 
 use crate::{Array, Bits, Expr, Float, Integer, Number, bf16, f16};
 use evenkeel_kernels::Op;
-use smallvec::smallvec;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
 /// Calls `$callback!` with each type that holds an expression of `$element`.
@@ -24,7 +23,7 @@ macro_rules! operator {
             #[inline]
             fn $method(self $(, $other: $right)?) -> Expr<$element> {
                 let term = |operand: Expr<$element>| operand.term;
-                Expr::map(Op::$op, smallvec![term(self.into()) $(, term($other.into()))?])
+                Expr::map(Op::$op, [term(self.into()) $(, term($other.into()))?])
             }
         }
     };

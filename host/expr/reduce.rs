@@ -1,10 +1,9 @@
 //! Reductions, and the functions along an axis.
 
-use super::node::{Inputs, Kind, Reduction, Term};
+use super::node::{Kind, Reduction, Term};
 use crate::axes::resolve;
 use crate::{Axes, Axis, Element, Error, Expr, Float, Site};
 use evenkeel_kernels::{DType, Op};
-use smallvec::smallvec;
 
 /// What a reduction does when its axes are empty.
 #[derive(PartialEq)]
@@ -18,7 +17,7 @@ fn reduce<A: Axes, U: Element>(
     reduction: Reduction,
     empty: Empty,
     axes: A,
-    inputs: Inputs,
+    inputs: impl IntoIterator<Item = Term>,
 ) -> Expr<U> {
     Expr::new(Term::build(site, U::DTYPE, inputs, |inputs| {
         let shape = inputs[0].shape();
@@ -38,7 +37,7 @@ macro_rules! reductions {
         $(#[$doc])*
         #[track_caller]
         pub fn $name(&self, axes: impl Axes $(, $ddof: usize)?) -> Expr<$output> {
-            let inputs = smallvec![self.term.clone() $(, Term::scalar($ddof as f64))?];
+            let inputs = [self.term.clone() $(, Term::scalar($ddof as f64))?];
             reduce(Site::new(stringify!($name)), Reduction::$reduction, Empty::$empty, axes, inputs)
         }
     )*};
@@ -83,7 +82,7 @@ impl<T: Element> Expr<T> {
             Reduction::Max,
             Empty::Allowed,
             axes,
-            smallvec![self.term.cast(site, DType::Bool)],
+            [self.term.cast(site, DType::Bool)],
         )
     }
 
@@ -96,7 +95,7 @@ impl<T: Element> Expr<T> {
             Reduction::Min,
             Empty::Allowed,
             axes,
-            smallvec![self.term.cast(site, DType::Bool)],
+            [self.term.cast(site, DType::Bool)],
         )
     }
 
@@ -129,18 +128,12 @@ impl<T: Element> Expr<T> {
         axes: impl Axes,
         initial: Self,
     ) -> Self {
-        let extreme: Self = reduce(
-            site,
-            reduction,
-            Empty::Allowed,
-            axes,
-            smallvec![self.term.clone()],
-        );
+        let extreme: Self = reduce(site, reduction, Empty::Allowed, axes, [self.term.clone()]);
         Self::new(Term::elementwise(
             site,
             Kind::Map(op),
             T::DTYPE,
-            smallvec![extreme.term, initial.term],
+            [extreme.term, initial.term],
         ))
     }
 }
@@ -185,20 +178,15 @@ impl<T: Float> Expr<T> {
     }
 
     fn normalized(&self, site: Site, axis: i128, log: bool) -> Self {
-        Self::new(Term::build(
-            site,
-            T::DTYPE,
-            smallvec![self.term.clone()],
-            |inputs| {
-                let shape = inputs[0].shape();
-                Ok((
-                    Kind::Softmax {
-                        axis: resolve(site, axis, shape)? as u8,
-                        log,
-                    },
-                    *shape,
-                ))
-            },
-        ))
+        Self::new(Term::build(site, T::DTYPE, [self.term.clone()], |inputs| {
+            let shape = inputs[0].shape();
+            Ok((
+                Kind::Softmax {
+                    axis: resolve(site, axis, shape)? as u8,
+                    log,
+                },
+                *shape,
+            ))
+        }))
     }
 }

@@ -1,15 +1,14 @@
 //! Expressions that need no data.
 
-use super::node::{Inputs, Kind, Source, Term};
+use super::node::{Kind, Source, Term};
 use crate::{Device, Element, Expr, Float, Number, Shape, Site};
-use smallvec::smallvec;
 
 fn source<T: Element>(
     site: Site,
     source: Source,
     device: &Device,
     shape: &[usize],
-    inputs: Inputs,
+    inputs: impl IntoIterator<Item = Term>,
 ) -> Expr<T> {
     Expr::new(Term::build(site, T::DTYPE, inputs, |_| {
         Ok((
@@ -25,25 +24,13 @@ pub(crate) fn filled<T: Element>(
     value: T,
     shape: &[usize],
 ) -> Expr<T> {
-    source(
-        site,
-        Source::Fill,
-        device,
-        shape,
-        smallvec![Term::scalar(value)],
-    )
+    source(site, Source::Fill, device, shape, [Term::scalar(value)])
 }
 
 /// 0, 1, .. `len - 1`, each cast to `T`.
 #[track_caller]
 pub fn arange<T: Number>(device: &Device, len: usize) -> Expr<T> {
-    source(
-        Site::new("arange"),
-        Source::Arange,
-        device,
-        &[len],
-        Inputs::new(),
-    )
+    source(Site::new("arange"), Source::Arange, device, &[len], [])
 }
 
 /// Random values in `[0, 1)`. Each depends only on the seed and its position, on every device.
@@ -57,7 +44,7 @@ pub fn arange<T: Number>(device: &Device, len: usize) -> Expr<T> {
 /// ```
 #[track_caller]
 pub fn uniform<T: Float>(device: &Device, seed: u64, shape: impl AsRef<[usize]>) -> Expr<T> {
-    let seed = smallvec![Term::scalar(seed as i64)];
+    let seed = [Term::scalar(seed as i64)];
     source(
         Site::new("uniform"),
         Source::Uniform,
@@ -70,7 +57,7 @@ pub fn uniform<T: Float>(device: &Device, seed: u64, shape: impl AsRef<[usize]>)
 /// Random values of mean 0 and variance 1. Each depends only on the seed and its position.
 #[track_caller]
 pub fn normal<T: Float>(device: &Device, seed: u64, shape: impl AsRef<[usize]>) -> Expr<T> {
-    let seed = smallvec![Term::scalar(seed as i64)];
+    let seed = [Term::scalar(seed as i64)];
     source(
         Site::new("normal"),
         Source::Normal,

@@ -1,10 +1,10 @@
 //! Operations that rearrange elements without computing.
 
-use super::node::{Inputs, Kind, Term};
+use super::node::{Kind, Term};
 use crate::axes::{position, resolve, set_of};
 use crate::shape::{Dims, View};
 use crate::{Axis, Element, Error, Expr, Result, Shape, Site, Sizes, Slice, slice};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 impl Term {
     /// The same elements in the same order, in a shape of the same size.
@@ -12,7 +12,7 @@ impl Term {
         if *self.shape() == shape {
             return self.clone();
         }
-        Self::build(site, self.dtype(), smallvec![self.flat().clone()], |_| {
+        Self::build(site, self.dtype(), [self.flat().clone()], |_| {
             Ok((Kind::Reshape, shape))
         })
     }
@@ -23,7 +23,7 @@ impl Term {
         if matches!(view.axes[..], [] | [(_, 1)]) && shape.size() == self.shape().size() {
             return self.reshaped(site, shape);
         }
-        let inputs = smallvec![self.flat().clone()];
+        let inputs = [self.flat().clone()];
         Self::build(site, self.dtype(), inputs, |_| {
             Ok((Kind::View(Box::new(view)), shape))
         })
@@ -201,7 +201,7 @@ pub fn concat<T: Element>(
     axis: impl Axis,
 ) -> Expr<T> {
     let site = Site::new("concat");
-    let parts: Inputs = parts.into_iter().map(|part| part.into().term).collect();
+    let parts = parts.into_iter().map(|part| part.into().term);
     Expr::new(Term::build(site, T::DTYPE, parts, |parts| {
         let first = parts.first().ok_or(Error::NoParts { site })?.shape();
         let axis = resolve(site, axis.value(), first)?;

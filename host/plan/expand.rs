@@ -188,6 +188,11 @@ impl Graph {
     fn cast(&mut self, value: Id, to: DType) -> Id {
         match self[value].dtype {
             from if from == to => value,
+            // A select can share a loop with the comparison that made its mask.
+            Bool if to.size() >= 4 => {
+                let [zero, one] = [0.0, 1.0].map(|number| self.number(number, to));
+                self.select(value, one, zero)
+            }
             from => self.apply(Function::Cast(from, to), &[value], to),
         }
     }
@@ -203,6 +208,10 @@ impl Graph {
         );
         match source {
             Source::Fill => self.broadcast(inputs[0], shape),
+            // Few processors convert vectors of `i64` to floats.
+            Source::Arange if dtype.is_float() && i32::try_from(shape.size()).is_ok() => {
+                self.cast(index, DType::I32)
+            }
             Source::Arange => index,
             Source::Normal => self.apply(Function::Normal(wide), &[index, inputs[0]], wide),
             Source::Uniform => {

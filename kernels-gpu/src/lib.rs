@@ -17,6 +17,7 @@ pub mod reduce;
 
 pub mod cast;
 pub mod claim;
+mod combine;
 #[cfg(target_arch = "nvptx64")]
 pub mod gpu;
 pub mod half;

@@ -34,6 +34,11 @@ impl Ordered for bool {
     const HIGHEST: Self = true;
 }
 
+impl Ordered for u16 {
+    const LOWEST: Self = Self::MIN;
+    const HIGHEST: Self = Self::MAX;
+}
+
 /// Defines methods from `Self` to `Self`, each by an expression.
 macro_rules! methods {
     ($($name:ident($this:ident $(, $other:ident)?) = $body:expr;)*) => {$(

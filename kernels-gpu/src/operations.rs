@@ -73,7 +73,7 @@ macro_rules! operations {
             /// `log(1 + exp(self))`, without overflow.
             method softplus(x): Float -> T, 36;
             /// `log(exp(self) + exp(other))`, without overflow.
-            method logaddexp(x, other): Float -> T, 40;
+            method logaddexp(x, other): Float -> T, 55;
             /// Where `self == other`.
             method equal(x, other): Element -> bool, 1;
             /// Where `self != other`, which NaN always is.

@@ -4,10 +4,10 @@
 //! one column) and in what fixed order summaries merge.
 
 use crate::cast::Cast;
+pub use crate::combine::{Combine, Term};
 use crate::math::exp_nonpositive;
-use crate::number::{Arithmetic, Ordered};
 use crate::real::Real;
-use crate::scalar::{add, is_nan, maximum, minimum, select};
+use crate::scalar::{add, is_nan, maximum, select};
 use crate::{DType, Typed};
 
 /// The most items in a batch.
@@ -19,12 +19,7 @@ pub trait Items<T>: Copy {
     const LOCKSTEP: bool = false;
 
     /// Combines `term(item, position)` over the items, in a tree at most 16 deep.
-    fn fold<A: Copy>(
-        self,
-        identity: A,
-        term: impl Fn(T, i32) -> A,
-        combine: impl Fn(A, A) -> A,
-    ) -> A;
+    fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A;
 }
 
 /// A reduction of items of type `T`.
@@ -87,12 +82,12 @@ impl_sum! {
     i64 => i64, |items| sum_as(items);
     u32 => i64, |items| sum_as(items);
     u8 => i64, |items| sum_as::<_, u32>(items).into();
-    bool => i64, |items| items.fold(0, |x, _| u16::from(x), u16::wrapping_add).into();
+    bool => i64, |items| items.fold(Combine::Add, |x, _| u16::from(x)).into();
 }
 
 #[inline(always)]
-fn sum_as<T: Cast<A>, A: Arithmetic>(items: impl Items<T>) -> A {
-    items.fold(A::default(), |x, _| x.cast(), add)
+fn sum_as<T: Cast<A>, A: Term>(items: impl Items<T>) -> A {
+    items.fold(Combine::Add, |x, _| x.cast())
 }
 
 /// A tree 16 deep errs by under 1e-6 in `f32`, so only an overflow needs `f64`.
@@ -110,72 +105,76 @@ fn sum_f32<I: Items<f32>>(items: I) -> f64 {
 /// The greatest item if `MAX`, else the least. A NaN wins, unless `SKIP_NAN`.
 pub struct Extreme<const MAX: bool, const SKIP_NAN: bool>;
 
-macro_rules! impl_extreme {
-    ($class:ident, $skip:literal, $identity:expr, |$a:ident, $b:ident| $merged:expr) => {
-        impl<T: Ordered + Typed + $class, const MAX: bool> Reducer<T> for Extreme<MAX, $skip> {
-            type State = T;
-            type Output = T;
-            const IDENTITY: T = $identity;
-
-            #[inline(always)]
-            fn summarize(items: impl Items<T>) -> T {
-                items.fold(Self::IDENTITY, |x, _| x, Self::merge)
-            }
-
-            #[inline(always)]
-            fn merge($a: T, $b: T) -> T {
-                $merged
-            }
-
-            #[inline(always)]
-            fn finish(state: T) -> T {
-                state
-            }
-        }
+impl<const MAX: bool, const SKIP_NAN: bool> Extreme<MAX, SKIP_NAN> {
+    const HOW: Combine = match (MAX, SKIP_NAN) {
+        (true, false) => Combine::Max,
+        (false, false) => Combine::Min,
+        (true, true) => Combine::NanMax,
+        (false, true) => Combine::NanMin,
     };
 }
-impl_extreme!(
-    Copy,
-    false,
-    if MAX { T::LOWEST } else { T::HIGHEST },
-    |a, b| if MAX { maximum(a, b) } else { minimum(a, b) }
-);
-impl_extreme!(Real, true, T::NAN, |a, b| select(
-    is_nan(b),
-    a,
-    select(if MAX { a > b } else { a < b }, a, b)
-));
+
+impl<T: Term + Typed, const MAX: bool, const SKIP_NAN: bool> Reducer<T> for Extreme<MAX, SKIP_NAN> {
+    type State = T;
+    type Output = T;
+    const IDENTITY: T = Self::HOW.identity();
+
+    #[inline(always)]
+    fn summarize(items: impl Items<T>) -> T {
+        items.fold(Self::HOW, |x, _| x)
+    }
+
+    #[inline(always)]
+    fn merge(a: T, b: T) -> T {
+        Self::HOW.apply(a, b)
+    }
+
+    #[inline(always)]
+    fn finish(state: T) -> T {
+        state
+    }
+}
 
 /// The position of the first NaN, else of the first greatest item if `MAX`, else of the first least.
 pub struct Position<const MAX: bool>;
 
-impl<T: Ordered + Typed, const MAX: bool> Reducer<T> for Position<MAX> {
-    type State = (T, i64);
+/// The type that [`Sum`] widens to, which holds every `T` exactly.
+type Wide<T> = <Sum as Reducer<T>>::Output;
+
+impl<T: Term + Typed + Cast<Wide<T>>, const MAX: bool> Reducer<T> for Position<MAX>
+where
+    Sum: Reducer<T, Output: Term>,
+{
+    /// The best item and its position. Fields of one width let a loop over states vectorise.
+    type State = (Wide<T>, i64);
     type Output = i64;
-    const IDENTITY: (T, i64) = (Extreme::<MAX, false>::IDENTITY, i64::MAX);
+    const IDENTITY: Self::State = (Extreme::<MAX, false>::IDENTITY, i64::MAX);
 
     #[inline(always)]
-    fn summarize(items: impl Items<T>) -> (T, i64) {
+    fn summarize(items: impl Items<T>) -> Self::State {
         let best = Extreme::<MAX, false>::summarize(items);
         let candidate = |x, position| select((x == best) | is_nan(x), position, i32::MAX);
-        let first = items.fold(i32::MAX, candidate, minimum);
-        (best, select(first == i32::MAX, i64::MAX, first.into()))
+        let first = items.fold(Combine::Min, candidate);
+        (
+            best.cast(),
+            select(first == i32::MAX, i64::MAX, first.into()),
+        )
     }
 
     #[inline(always)]
-    fn merge(a: (T, i64), b: (T, i64)) -> (T, i64) {
-        let beats = |x: T, y: T| if MAX { x > y } else { x < y } | (is_nan(x) & !is_nan(y));
+    fn merge(a: Self::State, b: Self::State) -> Self::State {
+        let beats = |x: Wide<T>, y| if MAX { x > y } else { x < y } | (is_nan(x) & !is_nan(y));
         let second = beats(b.0, a.0) | (!beats(a.0, b.0) & (b.1 < a.1));
         (select(second, b.0, a.0), select(second, b.1, a.1))
     }
 
     #[inline(always)]
-    fn finish(state: (T, i64)) -> i64 {
+    fn finish(state: Self::State) -> i64 {
         state.1
     }
 
     #[inline(always)]
-    fn renumber((best, at): (T, i64), position: impl Fn(i64) -> i64) -> (T, i64) {
+    fn renumber((best, at): Self::State, position: impl Fn(i64) -> i64) -> Self::State {
         (best, select(at == i64::MAX, at, position(at)))
     }
 }
@@ -184,7 +183,7 @@ impl<T: Ordered + Typed, const MAX: bool> Reducer<T> for Position<MAX> {
 /// infinite, and leaving that 1 out keeps the low bits of the other terms.
 pub struct SumExp;
 
-impl<T: Real + Arithmetic + Typed> Reducer<T> for SumExp {
+impl<T: Real + Term + Typed> Reducer<T> for SumExp {
     /// The greatest item, and the sum.
     type State = (f64, f64);
     type Output = f64;
@@ -194,12 +193,11 @@ impl<T: Real + Arithmetic + Typed> Reducer<T> for SumExp {
     fn summarize(items: impl Items<T>) -> (f64, f64) {
         let max = Extreme::<true, false>::summarize(items);
         let sum = items.fold(
-            T::ZERO,
+            Combine::Add,
             #[inline(always)]
             |x, _| select(x == max, T::ZERO, exp_nonpositive(x - max)),
-            add,
         );
-        let ties = items.fold(T::ZERO, |x, _| select(x == max, T::ONE, T::ZERO), add);
+        let ties = items.fold(Combine::Add, |x, _| select(x == max, T::ONE, T::ZERO));
         (max.to_f64(), sum.to_f64() + (ties - T::ONE).to_f64())
     }
 
@@ -219,7 +217,7 @@ impl<T: Real + Arithmetic + Typed> Reducer<T> for SumExp {
 /// The sum of squared deviations from the mean, in one pass. Equal items give exactly 0.
 pub struct Deviations<const SKIP_NAN: bool>;
 
-impl<T: Real + Ordered + Typed, const SKIP_NAN: bool> Reducer<T> for Deviations<SKIP_NAN> {
+impl<T: Real + Term + Typed, const SKIP_NAN: bool> Reducer<T> for Deviations<SKIP_NAN> {
     /// The count, the mean, and the sum of squared deviations.
     type State = (f64, f64, f64);
     type Output = f64;
@@ -228,18 +226,19 @@ impl<T: Real + Ordered + Typed, const SKIP_NAN: bool> Reducer<T> for Deviations<
     #[inline(always)]
     fn summarize(items: impl Items<T>) -> Self::State {
         let skipped = |x: T| SKIP_NAN & is_nan(x);
-        let count = f64::from(items.fold(0, |x, _| i32::from(!skipped(x)), add));
-        // Measuring from one of the items keeps a large mean out of the sums.
-        let origin = items.fold(
-            T::LOWEST,
-            |x, _| x,
-            |a, b| select(SKIP_NAN & is_nan(a), b, select(b > a, b, a)),
-        );
+        let count = f64::from(items.fold(Combine::Add, |x, _| i32::from(!skipped(x))));
+        // Measuring from one of the items keeps a large mean out of the sums. `f32` needs no such
+        // care, as its sums have 29 bits to spare.
+        let origin = if T::IS_DOUBLE {
+            items.fold(Combine::NanMax, |x, _| x)
+        } else {
+            T::ZERO
+        };
         let offset = |x: T| x.to_f64() - origin.to_f64();
-        let mean = items.fold(0.0, |x, _| select(skipped(x), 0.0, offset(x)), add) / count;
+        let mean = items.fold(Combine::Add, |x, _| select(skipped(x), 0.0, offset(x))) / count;
         let square = |x: T, _| select(skipped(x), 0.0, (offset(x) - mean) * (offset(x) - mean));
         let mean = select(count == 0.0, 0.0, origin.to_f64() + mean);
-        (count, mean, items.fold(0.0, square, add))
+        (count, mean, items.fold(Combine::Add, square))
     }
 
     #[inline(always)]

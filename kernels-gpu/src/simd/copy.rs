@@ -1,5 +1,7 @@
 //! Strided copies, which broadcast, reverse, interleave and transpose.
 
+use super::memory::{LINE, prefetch};
+use core::mem::MaybeUninit;
 use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, u8x16, u16x8, u32x4, u64x2};
 use std::vec::Vec;
@@ -74,19 +76,23 @@ impl Copier {
             (2, _) if dense && rows.from == 1 => interleave::<T, 2>,
             (3, _) if dense && rows.from == 1 => interleave::<T, 3>,
             (4, _) if dense && rows.from == 1 => interleave::<T, 4>,
-            (..32, _) if dense && rows.from == 0 && rows.extent > 8 => replicate::<T>,
+            (2, _) if dense && rows.from == 0 => replicate::<T, 2>,
+            (3, _) if dense && rows.from == 0 => replicate::<T, 3>,
+            (4, _) if dense && rows.from == 0 => replicate::<T, 4>,
             (..8, _) if rows.extent > columns.extent => {
                 inner = [columns, rows];
                 strided::<T>
             }
             _ if columns.to != 1 => strided::<T>,
+            (extent, 0) if extent * size >= 32 => blocks::<T, { 32 / size_of::<T>() }, 0>,
+            (extent, 1) if (32..=1024).contains(&(extent * size)) => blocks::<T, { 32 / size_of::<T>() }, 1>,
             (_, 1) => stepped::<T, 1>,
             (_, 0) => stepped::<T, 0>,
             (_, -1) => stepped::<T, -1>,
             (_, 2) => stepped::<T, 2>,
             (_, 3) => stepped::<T, 3>,
             (_, 4) => stepped::<T, 4>,
-            _ if rows.from == 1 => transpose::<T>,
+            (extent, _) if rows.from == 1 && extent.min(rows.extent) >= T::SIDE => transpose::<T>,
             _ => strided::<T>,
         });
         Self {
@@ -156,10 +162,7 @@ unsafe fn strided<T: Copy>(from: *const u8, to: *mut u8, &[rows, columns]: &[Axi
 /// Rows that are contiguous in the destination, and step by `STEP` in the source.
 unsafe fn stepped<T: Copy, const STEP: isize>(from: *const u8, to: *mut u8, axes: &[Axis; 2]) {
     #[inline(always)]
-    unsafe fn row<T: Copy, const STEP: isize>(
-        from: *const T,
-        to: &mut [core::mem::MaybeUninit<T>],
-    ) {
+    unsafe fn row<T: Copy, const STEP: isize>(from: *const T, to: &mut [MaybeUninit<T>]) {
         for (column, element) in to.iter_mut().enumerate() {
             // SAFETY: the element is in the plane.
             element.write(unsafe { *from.offset(column as isize * STEP) });
@@ -186,7 +189,7 @@ unsafe fn interleave<T: Copy, const N: usize>(from: *const u8, to: *mut u8, axes
     unsafe fn rows<T: Copy, const N: usize>(
         from: *const T,
         stride: isize,
-        to: &mut [core::mem::MaybeUninit<[T; N]>],
+        to: &mut [MaybeUninit<[T; N]>],
     ) {
         for (row, elements) in to.iter_mut().enumerate() {
             // SAFETY: the element is in the plane.
@@ -201,18 +204,53 @@ unsafe fn interleave<T: Copy, const N: usize>(from: *const u8, to: *mut u8, axes
     })
 }
 
-/// A dense destination whose rows are all the same.
-unsafe fn replicate<T: Copy>(from: *const u8, to: *mut u8, &[rows, columns]: &[Axis; 2]) {
-    let (mut done, total) = (columns.extent, rows.extent * columns.extent);
-    // SAFETY: the first row is in the plane, and each doubling copies written elements to later ones.
-    unsafe {
-        strided::<T>(from, to, &[UNIT, columns]);
-        let to = to.cast::<T>();
-        while done < total {
-            to.copy_to_nonoverlapping(to.add(done), done.min(total - done));
-            done *= 2;
+/// A dense destination whose rows are all the same `N` elements.
+unsafe fn replicate<T: Copy, const N: usize>(from: *const u8, to: *mut u8, axes: &[Axis; 2]) {
+    // SAFETY: the row is in the plane, and the destination is dense.
+    vectorized!(unsafe {
+        let row: [T; N] =
+            core::array::from_fn(|column| *from.cast::<T>().offset(column as isize * axes[1].from));
+        let rows = core::slice::from_raw_parts_mut(to.cast(), axes[0].extent);
+        let (eights, rest) = rows.as_chunks_mut::<8>();
+        eights.fill([MaybeUninit::new(row); 8]);
+        rest.fill(MaybeUninit::new(row));
+    })
+}
+
+/// Rows of at least `N` elements that are contiguous in the destination, and step by `STEP`, 0 or 1,
+/// in the source. The last `N` of a row go back over others, so that short rows need no scalar loop.
+unsafe fn blocks<T: Copy, const N: usize, const STEP: usize>(
+    from: *const u8,
+    to: *mut u8,
+    &[rows, columns]: &[Axis; 2],
+) {
+    vectorized!(each_row::<T>(
+        from,
+        to,
+        rows,
+        #[inline(always)]
+        |from, to| {
+            // SAFETY: each block is in the row.
+            unsafe {
+                let splat = [*from; N];
+                let block = |at: usize| {
+                    *to.add(at).cast() = if STEP == 0 {
+                        splat
+                    } else {
+                        *from.add(at).cast()
+                    }
+                };
+                let mut at = 0;
+                while at + 2 * N < columns.extent {
+                    block(at);
+                    block(at + N);
+                    at += 2 * N;
+                }
+                block(at.min(columns.extent - N));
+                block(columns.extent - N);
+            }
         }
-    }
+    ))
 }
 
 /// An element whose square blocks are transposed in 16-byte vectors.
@@ -252,41 +290,41 @@ macro_rules! impl_block {
 }
 impl_block!(u8: u8x16, u16: u16x8, u32: u32x4, u64: u64x2);
 
-/// Rows that are contiguous in the destination, and columns that are in the source.
-unsafe fn transpose<T: Block>(from: *const u8, to: *mut u8, &[rows, columns]: &[Axis; 2]) {
-    let (from, to) = (from.cast::<T>(), to.cast::<T>());
-    let source = |row: usize, column: usize| {
-        from.wrapping_add(row)
-            .wrapping_offset(column as isize * columns.from)
-    };
-    let target = |row: usize, column| {
-        to.wrapping_offset(row as isize * rows.to)
-            .wrapping_add(column)
-    };
-    let (height, width) = (
-        rows.extent / T::SIDE * T::SIDE,
-        columns.extent / T::SIDE * T::SIDE,
-    );
-    let line = super::memory::LINE / size_of::<T>();
-    // A band of columns fills whole lines of the destination, while the next band is fetched.
-    dispatch!(*super::LEVEL, simd => for band in (0..width).step_by(line) {
-        for row in (0..height).step_by(T::SIDE) {
-            for column in (band..width.min(band + line)).step_by(T::SIDE) {
-                let ahead = column + line + row / T::SIDE % T::SIDE;
-                super::memory::prefetch(source(row / line * line, ahead).cast());
-                // SAFETY: the block is in the plane.
-                unsafe {
-                    T::transpose(simd, (source(row, column), columns.from), (target(row, column), rows.to));
+/// Rows that are contiguous in the destination, and columns that are in the source. Both sides are at
+/// least a block's, and the last block along each goes back over others.
+unsafe fn transpose<T: Block>(from: *const u8, to: *mut u8, axes: &[Axis; 2]) {
+    #[inline(always)]
+    unsafe fn bands<T: Block>(
+        simd: impl Simd,
+        from: *const T,
+        to: *mut T,
+        [rows, columns]: [Axis; 2],
+    ) {
+        let line = LINE / size_of::<T>();
+        let (last_row, last_column) = (rows.extent - T::SIDE, columns.extent - T::SIDE);
+        let source = |row: usize, column: usize| {
+            from.wrapping_add(row)
+                .wrapping_offset(column as isize * columns.from)
+        };
+        // A band of columns fills whole lines of the destination, while the next band is fetched.
+        for band in (0..columns.extent).step_by(line) {
+            let starts = [0, 1, 2, 3].map(|block| (band + block * T::SIDE).min(last_column));
+            for row in (0..rows.extent).step_by(T::SIDE) {
+                let (ahead, row) = (band + line + row % line, row.min(last_row));
+                (0..T::SIDE).for_each(|column| prefetch(source(row, ahead + column).cast()));
+                for column in starts {
+                    // SAFETY: the block is in the plane.
+                    unsafe {
+                        T::transpose(
+                            simd,
+                            (source(row, column), columns.from),
+                            (to.offset(row as isize * rows.to).add(column), rows.to),
+                        );
+                    }
                 }
             }
         }
-    });
-    let part = |axis: Axis, extent| Axis { extent, ..axis };
-    let below = [part(rows, rows.extent - height), columns];
-    let beside = [part(columns, columns.extent - width), part(rows, height)];
-    // SAFETY: these are the elements of the plane that no block covered.
-    unsafe {
-        strided::<T>(source(height, 0).cast(), target(height, 0).cast(), &below);
-        strided::<T>(source(0, width).cast(), target(0, width).cast(), &beside);
     }
+    // SAFETY: the caller's promise.
+    dispatch!(*super::LEVEL, simd => unsafe { bands::<T>(simd, from.cast(), to.cast(), *axes) })
 }

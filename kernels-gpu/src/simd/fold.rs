@@ -1,11 +1,11 @@
 //! Reduction loops: along rows, and down columns.
 
+use super::stretch::Stretch;
 use crate::DType;
-use crate::reduce::{BATCH, Fold, Items, Reducer};
-use crate::scalar::select;
+use crate::reduce::{BATCH, Combine, Fold, Items, Reducer, Term};
 use core::{array, slice};
 
-/// Independent accumulators along a row. Fixed, so that every SIMD level gives the same bits.
+/// The fewest items in a row, or columns in a matrix, that make good use of vectors.
 pub const LANES: usize = 32;
 
 /// A matrix of items whose rows are contiguous, and the states that it is merged into.
@@ -49,6 +49,8 @@ macro_rules! define_of {
     ($($name:ident: $reducer:ty, $class:ident;)*) => {
         /// The loops of a reducer, for items of type `dtype`.
         pub fn of(fold: Fold, dtype: DType) -> Loops {
+            // Extremes of `bool` vectorise only as those of its bytes.
+            let dtype = if dtype == DType::Bool && fold != Fold::Sum { DType::U8 } else { dtype };
             match fold {
                 $(Fold::$name => by_type!($class, dtype, T => loops::<$reducer, T>())),*
             }
@@ -89,74 +91,10 @@ fn loops<R: Reducer<T>, T: Copy>() -> Loops {
     }
 }
 
-/// A stretch of a row, as whole groups of lanes and a last group that may overlap them.
-#[derive(Clone, Copy)]
-struct Stretch<'a, T> {
-    groups: &'a [[T; LANES]],
-    last: &'a [T; LANES],
-    /// How many items at the end of `last` are in no other group.
-    rest: usize,
-}
-
-impl<T: Copy> Items<T> for Stretch<'_, T> {
-    /// For [`BATCH`] items the depth is 10 within a lane, and 5 across them.
-    #[inline(always)]
-    fn fold<A: Copy>(
-        self,
-        identity: A,
-        term: impl Fn(T, i32) -> A,
-        combine: impl Fn(A, A) -> A,
-    ) -> A {
-        let mut lanes = [identity; LANES];
-        if self.rest != 0 {
-            let skipped = (LANES - self.rest) as i32;
-            let start = (self.groups.len() * LANES) as i32 - skipped;
-            for (lane, value) in lanes.iter_mut().enumerate() {
-                let item = term(self.last[lane], start + lane as i32);
-                *value = select(lane as i32 >= skipped, item, identity);
-            }
-        }
-        let (fours, singles) = self.groups.as_chunks::<4>();
-        for (index, group) in singles.iter().enumerate() {
-            let start = ((fours.len() * 4 + index) * LANES) as i32;
-            for (lane, value) in lanes.iter_mut().enumerate() {
-                *value = combine(*value, term(group[lane], start + lane as i32));
-            }
-        }
-        for (index, four) in fours.iter().enumerate() {
-            for (lane, value) in lanes.iter_mut().enumerate() {
-                let at = (index * 4 * LANES + lane) as i32;
-                let step = LANES as i32;
-                let low = combine(term(four[0][lane], at), term(four[1][lane], at + step));
-                let high = combine(
-                    term(four[2][lane], at + 2 * step),
-                    term(four[3][lane], at + 3 * step),
-                );
-                *value = combine(*value, combine(low, high));
-            }
-        }
-        halve::<A, LANES, 16>(&mut lanes, &combine);
-        halve::<A, LANES, 8>(&mut lanes, &combine);
-        halve::<A, LANES, 4>(&mut lanes, &combine);
-        halve::<A, LANES, 2>(&mut lanes, &combine);
-        combine(lanes[0], lanes[1])
-    }
-}
-
-#[inline(always)]
-fn halve<A: Copy, const N: usize, const HALF: usize>(
-    lanes: &mut [A; N],
-    combine: &impl Fn(A, A) -> A,
-) {
-    for lane in 0..HALF {
-        lanes[lane] = combine(lanes[lane], lanes[lane + HALF]);
-    }
-}
-
 /// # Safety
 /// The contract of [`Loops`].
 unsafe fn rows<R: Reducer<T>, T: Copy>(matrix: &Matrix) {
-    vectorized!(for row in 0..matrix.rows {
+    fearless_simd::dispatch!(*super::LEVEL, simd => for row in 0..matrix.rows {
         // SAFETY: the row and its state are in the matrix.
         let (items, state) = unsafe {
             let first = matrix.items.cast::<T>().offset(row as isize * matrix.pitch);
@@ -164,17 +102,19 @@ unsafe fn rows<R: Reducer<T>, T: Copy>(matrix: &Matrix) {
             (slice::from_raw_parts(first, matrix.width), state)
         };
         for (index, batch) in items.chunks(BATCH).enumerate() {
-            let (groups, rest) = batch.as_chunks();
             let padded;
-            let last = match items[..index * BATCH + batch.len()].last_chunk() {
-                Some(last) => last,
+            let window = match items[..index * BATCH + batch.len()].last_chunk() {
+                Some(window) => window,
                 None => {
-                    padded = array::from_fn(|lane| rest[(lane + rest.len()).saturating_sub(LANES)]);
+                    padded = array::from_fn(|lane| {
+                        batch[(lane + batch.len()).saturating_sub(super::stretch::LANES)]
+                    });
                     &padded
                 }
             };
-            let rest = rest.len();
-            let summary = R::summarize(Stretch { groups, last, rest });
+            let summary = R::summarize(Stretch {
+                items: batch, window, simd
+            });
             let start = matrix.start + (index * BATCH) as i64;
             *state = R::merge(*state, R::renumber(summary, |at| start.wrapping_add(at)));
         }
@@ -189,13 +129,13 @@ impl<T: Copy, const N: usize> Items<T> for Column<T, N> {
     const LOCKSTEP: bool = true;
 
     #[inline(always)]
-    fn fold<A: Copy>(self, _: A, term: impl Fn(T, i32) -> A, combine: impl Fn(A, A) -> A) -> A {
+    fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A {
         let mut total = term(self.0[0], 0);
         // Written out: the loop over columns vectorises only if it is the innermost.
         macro_rules! items {
             ($($row:literal)*) => {$(
                 if let Some(&item) = self.0.get($row) {
-                    total = combine(total, term(item, $row));
+                    total = how.apply(total, term(item, $row));
                 }
             )*};
         }

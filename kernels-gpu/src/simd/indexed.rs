@@ -1,15 +1,18 @@
 //! Loops whose addresses come from the data: gathers and scatters.
 
 use crate::DType;
-use crate::scalar::add;
+use crate::number::Arithmetic;
+use crate::scalar::{add, bound, select};
 use core::slice;
 
-/// Runs of elements, each at a place that an index chooses. A negative index chooses none.
+/// Runs of elements, each at a place that an index chooses. One outside `0..size` chooses none.
 pub struct Runs {
     /// The array indexed.
     pub array: *mut u8,
     /// Elements of the array per unit of index.
     pub jump: isize,
+    /// The number of valid indices.
+    pub size: i64,
     /// An index for each run.
     pub indices: *const i64,
     /// Where each run starts if its index is 0, or null if all start at `array`.
@@ -22,54 +25,62 @@ pub struct Runs {
     pub values: *mut u8,
 }
 
-/// Moves values between runs and an array.
+/// Moves values between runs and an array, and says whether any index was not valid.
 ///
 /// # Safety
-/// Every element that a non-negative index chooses is in the array, and no other thread writes
-/// it or, unless this only reads, reads it. The other pointers are valid for their lengths.
-pub type Loop = unsafe fn(&Runs);
+/// Every element that a valid index chooses is in the array, and no other thread writes it or,
+/// unless this only reads, reads it. The other pointers are valid for their lengths.
+pub type Loop = unsafe fn(&Runs) -> bool;
 
-/// Calls `visit(element of the array, if any; value)` on each pair.
+/// Calls `visit(run, element of the array if any, value)` on each element, and says if any had none.
+///
+/// # Safety
+/// The contract of [`Loop`].
 #[inline(always)]
-unsafe fn each<T>(runs: &Runs, visit: impl Fn(Option<*mut T>, *mut T)) {
+unsafe fn each<T>(runs: &Runs, visit: impl Fn(usize, Option<*mut T>, *mut T)) -> bool {
     let Runs {
-        jump, starts, len, ..
+        jump,
+        size,
+        starts,
+        len,
+        ..
     } = *runs;
     let (array, values) = (runs.array.cast::<T>(), runs.values.cast::<T>());
-    // SAFETY: the contract of `Loop`.
+    // SAFETY: there is an index for each run.
     let indices = unsafe { slice::from_raw_parts(runs.indices, runs.count) };
-    let place = |index: i64, start| {
-        (index >= 0).then(|| array.wrapping_offset(start + index as isize * jump))
-    };
-    if starts.is_null() && len == 1 {
-        for (run, &index) in indices.iter().enumerate() {
-            visit(place(index, 0), values.wrapping_add(run));
+    let mut missed = false;
+    let mut visit_run = |run: usize, index: i64, start: isize, len: usize| {
+        let values = values.wrapping_add(run * len);
+        if bound(index, size) < 0 {
+            core::hint::cold_path();
+            missed = true;
+            return (0..len).for_each(|at| visit(run, None, values.wrapping_add(at)));
         }
-        return;
-    }
-    for (run, &index) in indices.iter().enumerate() {
-        // SAFETY: there is a start for each run.
-        let start = if starts.is_null() {
+        let first = array.wrapping_offset(start + index as isize * jump);
+        (0..len).for_each(|at| visit(run, Some(first.wrapping_add(at)), values.wrapping_add(at)));
+    };
+    // SAFETY: there is a start for each run, if there are any.
+    let start = |run| {
+        if starts.is_null() {
             0
         } else {
             unsafe { *starts.add(run) }
-        };
-        let values = values.wrapping_add(run * len);
-        match place(index, start) {
-            first if len == 1 => visit(first, values),
-            Some(first) => {
-                (0..len).for_each(|at| visit(Some(first.wrapping_add(at)), values.wrapping_add(at)))
-            }
-            None => (0..len).for_each(|at| visit(None, values.wrapping_add(at))),
         }
+    };
+    let all = indices.iter().copied().enumerate();
+    match (len, starts.is_null()) {
+        (1, true) => all.for_each(|(run, index)| visit_run(run, index, 0, 1)),
+        (1, false) => all.for_each(|(run, index)| visit_run(run, index, start(run), 1)),
+        _ => all.for_each(|(run, index)| visit_run(run, index, start(run), len)),
     }
+    missed
 }
 
-/// Reads the runs into the values, with zeros for a negative index.
+/// Reads the runs into the values, with zeros for an index that is not valid.
 pub fn gather(size: usize) -> Loop {
     // SAFETY: `each` passes only pointers that `Loop`'s caller vouches for.
     by_size!(size, T => |runs| vectorized!(unsafe {
-        each::<T>(runs, |element, value| *value = element.map_or(0, |element| *element))
+        each::<T>(runs, |_, element, value| *value = element.map_or(0, |element| *element))
     }))
 }
 
@@ -77,25 +88,62 @@ pub fn gather(size: usize) -> Loop {
 pub fn put(size: usize) -> Loop {
     // SAFETY: as in `gather`.
     by_size!(size, T => |runs| vectorized!(unsafe {
-        each::<T>(runs, |element, value| if let Some(element) = element { *element = *value })
+        each::<T>(runs, |_, element, value| if let Some(element) = element { *element = *value })
     }))
 }
 
 /// Adds the values, `f64` or `i64`, to the runs.
 pub fn scatter_add(dtype: DType) -> Loop {
-    unsafe fn scatter<T: crate::number::Arithmetic>(runs: &Runs) {
-        // SAFETY: as in `gather`.
-        vectorized!(unsafe {
-            each::<T>(runs, |element, value| {
-                if let Some(element) = element {
-                    *element = add(*element, *value);
-                }
-            })
-        })
-    }
     if dtype.is_float() {
         scatter::<f64>
     } else {
         scatter::<i64>
     }
+}
+
+/// # Safety
+/// The contract of [`Loop`].
+unsafe fn scatter<T: Arithmetic>(runs: &Runs) -> bool {
+    // SAFETY: as in `gather`; `crowded` is one such pointer, and `lanes` are this call's own.
+    vectorized!(unsafe {
+        let add_to = |element: *mut T, value: T| *element = add(*element, value);
+        let Some(crowded) = crowded_index(runs) else {
+            return each::<T>(runs, |_, element, value| {
+                element
+                    .into_iter()
+                    .for_each(|element| add_to(element, *value))
+            });
+        };
+        // Each addition there would wait for the last, so those values are summed apart, in lanes.
+        let crowded = runs.array.cast::<T>().offset(crowded as isize * runs.jump);
+        let mut lanes = [T::default().negated(); 8];
+        let apart = lanes.as_mut_ptr();
+        let missed = each::<T>(runs, |run, element, value| {
+            let place = |element| select(element == crowded, apart.add(run % 8), element);
+            element
+                .into_iter()
+                .for_each(|element| add_to(place(element), *value));
+        });
+        lanes.into_iter().for_each(|lane| add_to(crowded, lane));
+        missed
+    })
+}
+
+/// A valid index that a quarter of a sample of single values go to.
+///
+/// # Safety
+/// The contract of [`Loop`].
+#[inline(always)]
+unsafe fn crowded_index(runs: &Runs) -> Option<i64> {
+    const SAMPLE: usize = 32;
+    // SAFETY: there is an index for each run.
+    let indices = unsafe { slice::from_raw_parts(runs.indices, runs.count) };
+    let sample = indices
+        .first_chunk::<SAMPLE>()
+        .filter(|_| runs.len == 1 && runs.starts.is_null())?;
+    let count = |index: i64| sample.iter().filter(|&&other| other == index).count();
+    sample[..8]
+        .iter()
+        .copied()
+        .find(|&index| bound(index, runs.size) >= 0 && count(index) >= SAMPLE / 4)
 }

@@ -27,16 +27,18 @@ pub struct Operands {
 /// initialised, and the output overlaps none of them.
 pub type Loop = unsafe fn(&Operands);
 
-/// A [`Loop`] of `$body`, with a name and a type for each operand.
+/// A [`Loop`] of `$body`, with a name and a type for each operand. A last one after `;` is always
+/// one value, so that work on it alone is done once.
 macro_rules! tile_loop {
-    (|$($operand:ident: $type:ty),*| -> $output:ty { $body:expr }) => {{
+    (|$($operand:ident: $type:ty),* $(; $fixed:ident: $fixed_type:ty)?| -> $output:ty { $body:expr }) => {{
         // Slices as parameters tell the compiler that the output overlaps no input.
         #[inline(always)]
-        fn stretch(output: &mut [MaybeUninit<$output>], $($operand: &[$type]),*) {
-            $(let $operand = &$operand[..output.len()];)*
-            for (index, result) in output.iter_mut().enumerate() {
-                $(let $operand = $operand[index];)*
-                result.write($body);
+        fn stretch(output: &mut [MaybeUninit<$output>], $($operand: &[$type]),* $(, $fixed: $fixed_type)?) {
+            for index in 0..output.len() {
+                // SAFETY: the one caller makes every slice as long as the output. A check here would
+                // leave the last vector of each stretch to a scalar loop.
+                $(let $operand = unsafe { *$operand.get_unchecked(index) };)*
+                output[index].write($body);
             }
         }
 
@@ -50,6 +52,7 @@ macro_rules! tile_loop {
                     stretch(
                         slice::from_raw_parts_mut(operands.output.cast::<MaybeUninit<$output>>().add(start), len),
                         $(operands.input::<$type>(positions.next().unwrap_or(0), start, len)),*
+                        $(, operands.input::<$fixed_type>(positions.next().unwrap_or(0), 0, 1)[0])?
                     );
                 }
             }
@@ -63,7 +66,10 @@ impl Operands {
     #[inline(always)]
     fn advance(&self, start: &mut usize, len: &mut usize) -> bool {
         const VECTORS: usize = 32;
-        let (done, most) = (*start + *len, if self.splats == 0 { usize::MAX } else { SPLAT });
+        let (done, most) = (
+            *start + *len,
+            if self.splats == 0 { usize::MAX } else { SPLAT },
+        );
         (*start, *len) = match self.len - done {
             0 => return false,
             ..VECTORS => (self.len.saturating_sub(VECTORS), self.len.min(VECTORS)),
@@ -106,17 +112,51 @@ pub fn of(function: Function) -> Loop {
         Function::Select(dtype) => by_size!(dtype.size(), T => {
             tile_loop!(|mask: u8, x: T, y: T| -> T { scalar::select(mask != 0, x, y) })
         }),
-        Function::Cast(from, to) => super::memory::half_conversion(from, to).unwrap_or_else(|| {
+        Function::Cast(from, to) => super::f16c::cast(from, to).unwrap_or_else(|| {
             by_type!(Stored, from, T => by_type!(Stored, to, U => {
                 tile_loop!(|x: T| -> U { Cast::<U>::cast(x) })
             }))
         }),
         Function::Uniform(dtype) => by_type!(Float, dtype, T => {
-            tile_loop!(|index: i64, seed: i64| -> T { random::uniform(index, seed) })
+            tile_loop!(|index: i64; seed: i64| -> T { random::uniform(index, seed) })
         }),
         Function::Normal(dtype) => by_type!(Float, dtype, T => {
-            tile_loop!(|index: i64, seed: i64| -> T { random::normal(index, seed) })
+            tile_loop!(|index: i64; seed: i64| -> T { random::normal(index, seed) })
         }),
+    }
+}
+
+/// One loop for `select(compare(a, b), x, y)`, if the comparison's type is `size` bytes as `x` is.
+pub fn compare_and_select(compare: Function, size: usize) -> Option<Loop> {
+    use crate::DType::{F32, F64, I32, I64};
+    macro_rules! fused {
+        ($($name:ident)*) => {
+            match compare {
+                $(
+                    Function::Listed(Op::$name, F32) if size == 4 => fused!(@loop $name, f32, u32),
+                    Function::Listed(Op::$name, I32) if size == 4 => fused!(@loop $name, i32, u32),
+                    Function::Listed(Op::$name, F64) if size == 8 => fused!(@loop $name, f64, u64),
+                    Function::Listed(Op::$name, I64) if size == 8 => fused!(@loop $name, i64, u64),
+                )*
+                _ => None,
+            }
+        };
+        (@loop $name:ident, $compared:ty, $value:ty) => {
+            Some(tile_loop!(|a: $compared, b: $compared, x: $value, y: $value| -> $value {
+                scalar::select(scalar::$name(a, b), x, y)
+            }))
+        };
+    }
+    fused!(equal not_equal less less_equal greater greater_equal)
+}
+
+/// One loop for a cast from `f32` to a half type and back.
+pub fn round_to(half: crate::DType) -> Loop {
+    use crate::half::{Bf16, F16};
+    match half {
+        crate::DType::F16 => super::f16c::round()
+            .unwrap_or(tile_loop!(|x: f32| -> f32 { Cast::<F16>::cast(x).cast() })),
+        _ => tile_loop!(|x: f32| -> f32 { Cast::<Bf16>::cast(x).cast() }),
     }
 }
 

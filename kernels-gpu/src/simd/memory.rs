@@ -1,7 +1,5 @@
-//! Hardware primitives that no plain loop compiles to: prefetches, streaming stores and F16C.
+//! Hardware primitives that no plain loop compiles to: prefetches and streaming stores.
 
-use super::map::Loop;
-use crate::DType;
 #[cfg(target_arch = "x86_64")]
 use core::arch::x86_64::*;
 
@@ -52,65 +50,5 @@ pub fn end_streaming() {
     // SAFETY: SSE is part of x86-64.
     unsafe {
         _mm_sfence();
-    }
-}
-
-/// The processor's own conversion between `f16` and `f32`, if that is the cast and it has one.
-pub(super) fn half_conversion(from: DType, to: DType) -> Option<Loop> {
-    #[cfg(target_arch = "x86_64")]
-    if super::LEVEL.as_avx2().is_some() {
-        match (from, to) {
-            (DType::F16, DType::F32) => return Some(f16c::widen),
-            (DType::F32, DType::F16) => return Some(f16c::narrow),
-            _ => {}
-        }
-    }
-    let _ = (from, to);
-    None
-}
-
-#[cfg(target_arch = "x86_64")]
-mod f16c {
-    use crate::cast::Cast;
-    use crate::half::F16;
-    use crate::simd::map::Operands;
-    use core::arch::x86_64::*;
-
-    /// # Safety
-    /// As for a `Loop` from `T` to `U`; `eight` converts that many. A lone operand is no splat.
-    #[inline(always)]
-    unsafe fn convert<T: Cast<U> + Copy, U>(operands: &Operands, eight: impl Fn(*const T, *mut U)) {
-        let (from, to) = (operands.inputs[0].cast::<T>(), operands.output.cast::<U>());
-        let whole = operands.len / 8 * 8;
-        // SAFETY: every index is below `len`.
-        unsafe {
-            for index in (0..whole).step_by(8) {
-                eight(from.add(index), to.add(index));
-            }
-            for index in whole..operands.len {
-                to.add(index).write(from.add(index).read().cast());
-            }
-        }
-    }
-
-    #[target_feature(enable = "avx2,f16c")]
-    pub unsafe fn widen(operands: &Operands) {
-        // SAFETY: `Loop`'s contract; each access is of eight elements.
-        unsafe {
-            convert::<F16, f32>(operands, |from, to| {
-                _mm256_storeu_ps(to, _mm256_cvtph_ps(_mm_loadu_si128(from.cast())));
-            });
-        }
-    }
-
-    #[target_feature(enable = "avx2,f16c")]
-    pub unsafe fn narrow(operands: &Operands) {
-        // SAFETY: `Loop`'s contract; each access is of eight elements.
-        unsafe {
-            convert::<f32, F16>(operands, |from, to| {
-                let halves = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(from));
-                _mm_storeu_si128(to.cast(), halves);
-            });
-        }
     }
 }

@@ -43,10 +43,12 @@ macro_rules! vectorized {
 }
 
 pub mod copy;
+mod f16c;
 pub mod fold;
 pub mod indexed;
 pub mod map;
 pub mod memory;
+mod stretch;
 
 use fearless_simd::Level;
 use std::sync::LazyLock;
@@ -75,10 +77,10 @@ pub fn level_name() -> &'static str {
 }
 
 #[inline(always)]
-fn at_level(body: impl FnOnce()) {
+fn at_level<R>(body: impl FnOnce() -> R) -> R {
     /// Out of line, so that the other levels do not pay for its stack frame.
     #[inline(never)]
-    fn baseline(body: impl FnOnce()) {
+    fn baseline<R>(body: impl FnOnce() -> R) -> R {
         body()
     }
     match *LEVEL {

@@ -4,7 +4,7 @@ use super::shared;
 use super::skeletons::Spliced;
 use crate::gpu::collective::{FromLane, reduce_group};
 use crate::gpu::plain::unrolled;
-use crate::reduce::{Items, Reducer};
+use crate::reduce::{Combine, Items, Reducer, Term};
 use crate::scalar::select;
 
 /// A thread's items, of which some may be past the end.
@@ -13,12 +13,8 @@ struct Tile<T, const N: usize>([(T, bool); N]);
 
 impl<T: Copy, const N: usize> Items<T> for Tile<T, N> {
     #[inline(always)]
-    fn fold<A: Copy>(
-        self,
-        identity: A,
-        term: impl Fn(T, i32) -> A,
-        combine: impl Fn(A, A) -> A,
-    ) -> A {
+    fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A {
+        let (identity, combine) = (how.identity(), |a, b| how.apply(a, b));
         let mut tree = [identity; N];
         unrolled!(at in N => tree[at] = select(self.0[at].1, term(self.0[at].0, at as i32), identity));
         unrolled!(at in N / 2 => tree[at] = combine(tree[2 * at], tree[2 * at + 1]));

@@ -1,0 +1,85 @@
+//! The few ways in which a fold combines its terms.
+
+use crate::number::Ordered;
+use crate::scalar::{is_nan, maximum, minimum, select};
+
+/// A type that items are combined in.
+pub trait Term: Ordered {
+    /// Whether the order of combining can change the result.
+    const IS_FLOAT: bool;
+    /// Zero.
+    const NOTHING: Self;
+    /// NaN, if the type has one.
+    const MISSING: Self;
+    /// The sum, which wraps.
+    fn sum(self, other: Self) -> Self;
+    /// A small whole number.
+    fn small(number: u8) -> Self;
+}
+
+macro_rules! impl_term {
+    ($($($type:ty),*: $float:literal, $zero:expr, $missing:expr, |$a:ident, $b:ident| $sum:expr, |$number:ident| $small:expr;)*) => {$($(
+        impl Term for $type {
+            const IS_FLOAT: bool = $float;
+            const NOTHING: Self = $zero;
+            const MISSING: Self = $missing;
+
+            #[inline(always)]
+            fn sum(self, $b: Self) -> Self {
+                let $a = self;
+                $sum
+            }
+
+            #[inline(always)]
+            fn small($number: u8) -> Self {
+                $small
+            }
+        }
+    )*)*};
+}
+
+impl_term! {
+    f32, f64: true, 0.0, Self::NAN, |a, b| a + b, |number| number.into();
+    i32, i64, u32, u16, u8: false, 0, 0, |a, b| a.wrapping_add(b), |number| number as Self;
+    bool: false, false, false, |a, b| a ^ b, |number| number != 0;
+}
+
+/// A way to combine two terms.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Combine {
+    /// Their sum.
+    Add,
+    /// The greater, or NaN if either is.
+    Max,
+    /// The lesser, or NaN if either is.
+    Min,
+    /// The greater of those that are not NaN.
+    NanMax,
+    /// The lesser of those that are not NaN.
+    NanMin,
+}
+
+impl Combine {
+    /// The term that changes no other.
+    #[inline(always)]
+    pub const fn identity<A: Term>(self) -> A {
+        match self {
+            Self::Add => A::NOTHING,
+            Self::Max => A::LOWEST,
+            Self::Min => A::HIGHEST,
+            Self::NanMax | Self::NanMin => A::MISSING,
+        }
+    }
+
+    /// Combines two terms.
+    #[inline(always)]
+    pub fn apply<A: Term>(self, a: A, b: A) -> A {
+        match self {
+            Self::Add => a.sum(b),
+            Self::Max => maximum(a, b),
+            Self::Min => minimum(a, b),
+            Self::NanMax => select(is_nan(b), a, select(a > b, a, b)),
+            Self::NanMin => select(is_nan(b), a, select(a < b, a, b)),
+        }
+    }
+}
