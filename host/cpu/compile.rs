@@ -39,9 +39,6 @@ struct Operand {
     strides: Strides,
 }
 
-/// Stands for the dimensions of a splat.
-const SPLAT: DimSet = DimSet::MAX;
-
 struct Compiler<'a> {
     context: &'a Context<'a>,
     extents: &'a [usize],
@@ -212,28 +209,16 @@ impl Compiler<'_> {
     /// A value, dense along `dims`, which include all that it varies along.
     fn dense(&mut self, value: usize, dims: DimSet) -> Place {
         let from = self.value(value, None);
-        let dims = if dims == SPLAT {
-            dims
-        } else {
-            dims & self.wide
-        };
-        if dims != SPLAT && self.is_dense(&from.strides, dims) {
+        let dims = dims & self.wide;
+        if self.is_dense(&from.strides, dims) {
             return from.place;
         }
         if let Some(&place) = self.copies.get(&(value, dims)) {
             return place;
         }
         let Instruction { dtype, varies, .. } = self.context.step.code[value];
-        let axes = match dims {
-            SPLAT => vec![Axis {
-                extent: self.len(dims).min(map::SPLAT),
-                from: 0,
-                to: 1,
-            }],
-            _ => self.axes(dims, &from.strides, &self.dense_strides(dims)),
-        };
-        let place =
-            self.register(axes.iter().map(|axis| axis.extent).product::<usize>() * dtype.size());
+        let axes = self.axes(dims, &from.strides, &self.dense_strides(dims));
+        let place = self.register(self.len(dims) * dtype.size());
         self.push(
             Kind::Copy(Copier::new(axes, dtype.size())),
             &[place, from.place],
@@ -289,15 +274,29 @@ impl Compiler<'_> {
         let instruction @ Instruction { args, varies, .. } = &step.code[index];
         match instruction.action {
             Action::Apply(_) | Action::Bound(_) => {
-                let (run, args) = self.map_loop(instruction);
-                let (mut splats, wide) = (0, self.wide);
+                let (loops, args) = self.map_loops(instruction);
+                let single = args.iter().rev().fold(0, |set, &arg| {
+                    set << 1 | u8::from(step.code[arg].varies & self.wide == 0)
+                });
+                let &(splats, run) = loops
+                    .iter()
+                    .rfind(|each| each.0 & !single == 0)
+                    .expect("a loop takes any operands");
                 let operand = |(position, &arg): (usize, &usize)| {
-                    let splat = len > 1 && step.code[arg].varies & wide == 0;
-                    splats |= u8::from(splat) << position;
-                    self.dense(arg, if splat { SPLAT } else { *varies })
+                    self.dense(
+                        arg,
+                        if splats >> position & 1 == 1 {
+                            0
+                        } else {
+                            *varies
+                        },
+                    )
                 };
-                let places = args.iter().enumerate().map(operand).collect();
-                (Kind::Map(run, splats), places, len)
+                (
+                    Kind::Map(run),
+                    args.iter().enumerate().map(operand).collect(),
+                    len,
+                )
             }
             Action::Iota(access) => {
                 let Operand { place, strides } = self.access(access);
@@ -351,8 +350,8 @@ impl Compiler<'_> {
         }
     }
 
-    /// An element-wise instruction's loop and operands. Some pairs of instructions share a loop.
-    fn map_loop(&self, instruction: &Instruction) -> (map::Loop, Vec<usize>) {
+    /// An element-wise instruction's loops and operands. Some pairs of instructions share a loop.
+    fn map_loops(&self, instruction: &Instruction) -> (map::Loops, Vec<usize>) {
         let Instruction {
             action,
             args,

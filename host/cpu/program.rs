@@ -51,8 +51,8 @@ pub(super) struct Loop {
 }
 
 pub(super) enum Kind {
-    /// `(results, operands..)`, and which operands are splats.
-    Map(map::Loop, u8),
+    /// `(results, operands..)`.
+    Map(map::Loop),
     /// `(to, from)`.
     Copy(Copier),
     /// `(to, from)`: rows of this many bytes, which are this many bytes apart in `to`.
@@ -111,12 +111,11 @@ impl Program {
             // loops, and a place to write that is none of them. An index has been through `bound`, or comes with its size.
             unsafe {
                 match &each.kind {
-                    &Kind::Map(run, splats) => {
+                    Kind::Map(run) => {
                         run(&map::Operands {
                             output: at(0),
                             inputs: [at(1), at(2), at(3), at(4)],
                             len,
-                            splats,
                         });
                     }
                     Kind::Copy(copier) => copier.run(at(1), at(0)),

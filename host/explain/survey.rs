@@ -6,7 +6,6 @@ use crate::tape::{Event, walk};
 use crate::{Result, Site};
 use evenkeel_kernels::{DType, Op};
 use foldhash::HashMap;
-use smallvec::smallvec;
 use std::sync::Arc;
 
 /// A value that is read through several views, as in a stencil, is stored after this many such
@@ -96,7 +95,7 @@ impl<'a> Survey<'a> {
                     witnesses.push(witnesses_of(node, current(&node.inputs[0]), axes));
                 }
             } else if let Some(kind) = copy_of(&node.kind) {
-                let inputs = node.inputs.iter().map(current).collect();
+                let inputs = node.inputs.iter().map(current);
                 let copy = Term::build(node.site, node.dtype, inputs, |_| Ok((kind, node.shape)));
                 replaced.entry(node).or_insert(copy);
             }
@@ -149,15 +148,15 @@ fn copy_of(kind: &Kind) -> Option<Kind> {
 fn witnesses_of(node: &Node, mut items: Term, axes: u8) -> Witnesses {
     let (site, dtype, shape) = (node.site, items.dtype(), *items.shape());
     let reduce = |reduction, items: &Term| {
-        Term::build(site, DType::I64, smallvec![items.clone()], |_| {
+        Term::build(site, DType::I64, [items.clone()], |_| {
             Ok((Kind::Reduce(reduction, axes), shape.reduced(axes, true)))
         })
     };
-    let pair = smallvec![items.clone(), items.clone()];
+    let pair = [items.clone(), items.clone()];
     let numbers = Term::elementwise(site, Kind::Map(Op::equal), DType::Bool, pair);
     let count = reduce(Reduction::Sum, &numbers);
     if skips_nan(node) {
-        let inputs = smallvec![numbers, items, Term::Scalar(dtype, 0)];
+        let inputs = [numbers, items, Term::Scalar(dtype, 0)];
         items = Term::elementwise(site, Kind::Select, dtype, inputs);
     }
     let least = reduce(Reduction::ArgMin, &items);

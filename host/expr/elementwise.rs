@@ -6,11 +6,12 @@ use evenkeel_kernels::{DType, Op};
 
 impl Term {
     /// A node whose shape is that of its inputs broadcast together.
-    pub(crate) fn elementwise<const N: usize>(
+    #[inline]
+    pub(crate) fn elementwise(
         site: Site,
         kind: Kind,
         dtype: DType,
-        inputs: [Self; N],
+        inputs: impl IntoIterator<Item = Self>,
     ) -> Self {
         Self::build_in_place(site, dtype, inputs, |node| {
             node.kind = kind;

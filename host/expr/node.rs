@@ -139,17 +139,18 @@ impl Term {
         };
         let mut mixed = false;
         for input in inputs {
-            match &input {
-                Self::Failed(_) => return input,
+            // Moving the fields, rather than the whole term, does not wait on the caller's stores.
+            match input {
+                Self::Failed(error) => return Self::Failed(error),
                 Self::Node(below) => {
                     mixed |= node.home != 0 && below.home != 0 && below.home != node.home;
                     node.home = node.home.max(below.home);
                     node.depth = node.depth.max(below.depth.saturating_add(1));
                     node.checked |= below.checked;
+                    node.inputs.push(Self::Node(below));
                 }
-                Self::Scalar(..) => {}
+                Self::Scalar(dtype, bits) => node.inputs.push(Self::Scalar(dtype, bits)),
             }
-            node.inputs.push(input);
         }
         if let Err(error) = describe(node) {
             return error.into();

@@ -77,6 +77,8 @@ inlined! {
         select(x.is_nan(), nan, number)
     }
 
-    /// `index` if it is in `0..size`, else -1.
-    pub fn bound(index: i64, size: i64) -> i64 { select((index as u64) < size as u64, index, -1) }
+    /// Whether `index` is in `0..size`.
+    pub fn is_valid(index: i64, size: i64) -> bool { (index as u64) < size as u64 }
+    /// `index` if it is valid, else -1.
+    pub fn bound(index: i64, size: i64) -> i64 { select(is_valid(index, size), index, -1) }
 }

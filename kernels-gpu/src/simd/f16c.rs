@@ -1,10 +1,10 @@
 //! x86's own conversions between `f16` and `f32`, which no plain loop compiles to.
 
-use super::map::Loop;
+use super::map::Loops;
 use crate::DType;
 
 /// The loop of a cast, if the processor has one for it.
-pub(super) fn cast(from: DType, to: DType) -> Option<Loop> {
+pub(super) fn cast(from: DType, to: DType) -> Option<Loops> {
     let [widen, narrow, _] = loops()?;
     match (from, to) {
         (DType::F16, DType::F32) => Some(widen),
@@ -14,22 +14,22 @@ pub(super) fn cast(from: DType, to: DType) -> Option<Loop> {
 }
 
 /// The loop that rounds `f32` to the values of `f16`, if the processor has one.
-pub(super) fn round() -> Option<Loop> {
+pub(super) fn round() -> Option<Loops> {
     loops().map(|[.., round]| round)
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn loops() -> Option<[Loop; 3]> {
+fn loops() -> Option<[Loops; 3]> {
     None
 }
 
 #[cfg(target_arch = "x86_64")]
-fn loops() -> Option<[Loop; 3]> {
-    use super::map::Operands;
+fn loops() -> Option<[Loops; 3]> {
+    use super::map::{Loop, Operands};
     use core::arch::x86_64::*;
     use core::mem::zeroed;
 
-    /// A loop that converts vectors of eight `$from` elements. A lone operand is never a splat.
+    /// A loop that converts vectors of eight `$from` elements.
     macro_rules! eights {
         (|$vector:ident: $input:ty, $from:ty| -> $output:ty, $to:ty { $body:expr }) => {{
             #[target_feature(enable = "avx2,f16c")]
@@ -63,7 +63,7 @@ fn loops() -> Option<[Loop; 3]> {
                         .for_each(|at| eight(at.min(len - 8)));
                 }
             }
-            run as Loop
+            const { &[(0u8, run as Loop)] as Loops }
         }};
     }
 

@@ -2,7 +2,7 @@
 
 use crate::DType;
 use crate::number::Arithmetic;
-use crate::scalar::{add, bound, select};
+use crate::scalar::{add, is_valid, select};
 use core::slice;
 
 /// Runs of elements, each at a place that an index chooses. One outside `0..size` chooses none.
@@ -48,17 +48,30 @@ unsafe fn each<T>(runs: &Runs, visit: impl Fn(usize, Option<*mut T>, *mut T)) ->
     let (array, values) = (runs.array.cast::<T>(), runs.values.cast::<T>());
     // SAFETY: there is an index for each run.
     let indices = unsafe { slice::from_raw_parts(runs.indices, runs.count) };
-    let mut missed = false;
-    let mut visit_run = |run: usize, index: i64, start: isize, len: usize| {
-        let values = values.wrapping_add(run * len);
-        if bound(index, size) < 0 {
-            core::hint::cold_path();
-            missed = true;
-            return (0..len).for_each(|at| visit(run, None, values.wrapping_add(at)));
-        }
-        let first = array.wrapping_offset(start + index as isize * jump);
-        (0..len).for_each(|at| visit(run, Some(first.wrapping_add(at)), values.wrapping_add(at)));
-    };
+    macro_rules! visit_runs {
+        ($len:expr, $start:expr) => {{
+            let (mut run, mut missed) = (0, false);
+            loop {
+                // Leaving the loop for a bad index keeps all that it needs in registers.
+                while let Some(&index) = indices.get(run).filter(|&&index| is_valid(index, size)) {
+                    let first = array.wrapping_offset($start(run) + index as isize * jump);
+                    (0..$len).for_each(|at| {
+                        visit(
+                            run,
+                            Some(first.wrapping_add(at)),
+                            values.wrapping_add(run * $len + at),
+                        )
+                    });
+                    run += 1;
+                }
+                if run == indices.len() {
+                    break missed;
+                }
+                (0..$len).for_each(|at| visit(run, None, values.wrapping_add(run * $len + at)));
+                (run, missed) = (run + 1, true);
+            }
+        }};
+    }
     // SAFETY: there is a start for each run, if there are any.
     let start = |run| {
         if starts.is_null() {
@@ -67,13 +80,11 @@ unsafe fn each<T>(runs: &Runs, visit: impl Fn(usize, Option<*mut T>, *mut T)) ->
             unsafe { *starts.add(run) }
         }
     };
-    let all = indices.iter().copied().enumerate();
     match (len, starts.is_null()) {
-        (1, true) => all.for_each(|(run, index)| visit_run(run, index, 0, 1)),
-        (1, false) => all.for_each(|(run, index)| visit_run(run, index, start(run), 1)),
-        _ => all.for_each(|(run, index)| visit_run(run, index, start(run), len)),
+        (1, true) => visit_runs!(1, |_| 0),
+        (1, false) => visit_runs!(1, start),
+        _ => visit_runs!(len, start),
     }
-    missed
 }
 
 /// Reads the runs into the values, with zeros for an index that is not valid.
@@ -141,9 +152,14 @@ unsafe fn crowded_index(runs: &Runs) -> Option<i64> {
     let sample = indices
         .first_chunk::<SAMPLE>()
         .filter(|_| runs.len == 1 && runs.starts.is_null())?;
-    let count = |index: i64| sample.iter().filter(|&&other| other == index).count();
-    sample[..8]
-        .iter()
-        .copied()
-        .find(|&index| bound(index, runs.size) >= 0 && count(index) >= SAMPLE / 4)
+    for &index in &sample[..4] {
+        let mut count = 0;
+        for &other in sample {
+            count += usize::from(other == index);
+        }
+        if count >= SAMPLE / 4 && is_valid(index, runs.size) {
+            return Some(index);
+        }
+    }
+    None
 }

@@ -1,12 +1,10 @@
 //! Element-wise loops.
 
 use crate::cast::Cast;
-use crate::{Function, Op, random, scalar};
+use crate::half::{Bf16, F16};
+use crate::{DType, Function, Op, random, scalar};
 use core::mem::MaybeUninit;
 use core::slice;
-
-/// An operand that is one value throughout is given as this many copies of it, or `len` if fewer.
-pub const SPLAT: usize = 256;
 
 /// The operands of a [`Loop`].
 pub struct Operands {
@@ -14,153 +12,166 @@ pub struct Operands {
     pub output: *mut u8,
     /// The operands in order. Those past the function's arity are ignored.
     pub inputs: [*const u8; 4],
-    /// The number of elements.
+    /// The number of elements, which is not 0.
     pub len: usize,
-    /// Bit `i` is set if operand `i` is one value; see [`SPLAT`].
-    pub splats: u8,
 }
 
 /// Applies a scalar function to each element.
 ///
 /// # Safety
-/// Every pointer is aligned and valid for its elements, at the function's types; the inputs are
-/// initialised, and the output overlaps none of them.
+/// Every pointer is aligned and valid for its elements, or for one if it is a splat, at the
+/// function's types. The inputs are initialised, and the output overlaps none of them.
 pub type Loop = unsafe fn(&Operands);
 
-/// A [`Loop`] of `$body`, with a name and a type for each operand. A last one after `;` is always
-/// one value, so that work on it alone is done once.
-macro_rules! tile_loop {
-    (|$($operand:ident: $type:ty),* $(; $fixed:ident: $fixed_type:ty)?| -> $output:ty { $body:expr }) => {{
-        // Slices as parameters tell the compiler that the output overlaps no input.
+/// A function's loops. Each comes with the bit set of its splats: the operands that it reads one
+/// value of, and keeps in a register. Those with more splats come later.
+pub type Loops = &'static [(u8, Loop)];
+
+/// The [`Loops`] of `$body` for some sets of splats, with a name and a type for each operand.
+macro_rules! tile_loops {
+    ([$($splats:literal)*] |$($operand:ident: $type:ty),*| -> $output:ty { $body:expr }) => {{
+        /// Each operand is its elements, or else its one value.
         #[inline(always)]
-        fn stretch(output: &mut [MaybeUninit<$output>], $($operand: &[$type]),* $(, $fixed: $fixed_type)?) {
+        fn stretch(output: &mut [MaybeUninit<$output>], $($operand: Result<&[$type], $type>),*) {
             for index in 0..output.len() {
                 // SAFETY: the one caller makes every slice as long as the output. A check here would
                 // leave the last vector of each stretch to a scalar loop.
-                $(let $operand = unsafe { *$operand.get_unchecked(index) };)*
+                $(let $operand = $operand.map_or_else(|one| one, |all| unsafe { *all.get_unchecked(index) });)*
                 output[index].write($body);
             }
         }
 
-        |operands: &Operands| vectorized!({
-            let (mut start, mut len) = (0, 0);
-            while operands.advance(&mut start, &mut len) {
-                let mut positions = 0..;
-                // SAFETY: `start..start + len` is within the elements that `Loop`'s caller vouches
-                // for, and a splat has at least `len` copies.
+        unsafe fn run<const SPLATS: u8>(operands: &Operands) {
+            vectorized!(for (start, len) in stretches(operands.len) {
+                let mut position = 0;
+                // SAFETY: the stretch is within the elements that `Loop`'s caller vouches for.
                 unsafe {
-                    stretch(
-                        slice::from_raw_parts_mut(operands.output.cast::<MaybeUninit<$output>>().add(start), len),
-                        $(operands.input::<$type>(positions.next().unwrap_or(0), start, len)),*
-                        $(, operands.input::<$fixed_type>(positions.next().unwrap_or(0), 0, 1)[0])?
-                    );
+                    let output = operands.output.cast::<MaybeUninit<$output>>().add(start);
+                    stretch(slice::from_raw_parts_mut(output, len), $({
+                        let first = operands.inputs[position].cast::<$type>();
+                        position += 1;
+                        match SPLATS >> (position - 1) & 1 {
+                            0 => Ok(slice::from_raw_parts(first.add(start), len)),
+                            _ => Err(*first),
+                        }
+                    }),*);
                 }
-            }
-        })
+            })
+        }
+        const LOOPS: Loops = &[$(($splats, run::<$splats>)),*];
+        LOOPS
     }};
 }
 
-impl Operands {
-    /// Moves on to the next stretch, if there is one. Each is whole vectors, so that no scalar loop
-    /// has to finish it: the last goes back over some elements instead.
-    #[inline(always)]
-    fn advance(&self, start: &mut usize, len: &mut usize) -> bool {
-        const VECTORS: usize = 32;
-        let (done, most) = (
-            *start + *len,
-            if self.splats == 0 { usize::MAX } else { SPLAT },
-        );
-        (*start, *len) = match self.len - done {
-            0 => return false,
-            ..VECTORS => (self.len.saturating_sub(VECTORS), self.len.min(VECTORS)),
-            left => (done, left.min(most) / VECTORS * VECTORS),
-        };
-        true
-    }
-
-    /// # Safety
-    /// As for [`Loop`], with `start..start + len` inside `0..self.len`.
-    #[inline(always)]
-    unsafe fn input<T>(&self, position: usize, start: usize, len: usize) -> &[T] {
-        let start = if self.splats >> position & 1 == 1 {
-            0
+/// The start and length of each part of a loop. Each is whole vectors, so that no scalar loop has to
+/// finish it: the last goes back over some elements instead.
+#[inline(always)]
+fn stretches(len: usize) -> impl Iterator<Item = (usize, usize)> {
+    const VECTORS: usize = 32;
+    let mut next = Some((
+        0,
+        if len < VECTORS {
+            len
         } else {
-            start
-        };
-        // SAFETY: the caller's promise.
-        unsafe { slice::from_raw_parts(self.inputs[position].cast::<T>().add(start), len) }
-    }
+            len / VECTORS * VECTORS
+        },
+    ));
+    core::iter::from_fn(move || {
+        let (start, count) = next?;
+        next = (start + count < len).then_some((len.wrapping_sub(VECTORS), VECTORS));
+        Some((start, count))
+    })
+}
+
+/// The loops of a listed operation. Splats pay only where loads are much of the work.
+macro_rules! listed_loops {
+    ($name:ident($x:ident) -> $output:ident, $cost:literal) => {
+        listed_loops!([0] $name($x) -> $output)
+    };
+    ($name:ident($x:ident, $y:ident) -> $output:ident, $cost:literal) => {
+        if const { $cost <= 10 } {
+            listed_loops!([0 0b01 0b10] $name($x, $y) -> $output)
+        } else {
+            listed_loops!([0] $name($x, $y) -> $output)
+        }
+    };
+    ($name:ident($x:ident, $y:ident, $z:ident) -> $output:ident, $cost:literal) => {
+        listed_loops!([0 0b100 0b110] $name($x, $y, $z) -> $output)
+    };
+    ($name:ident($($operand:ident),*) -> $output:ident, $cost:literal) => {
+        listed_loops!([0 0b1110] $name($($operand),*) -> $output)
+    };
+    ($splats:tt $name:ident($($operand:ident),*) -> $output:ident) => {
+        tile_loops!($splats |$($operand: T),*| -> $output { scalar::$name($($operand),*) })
+    };
 }
 
 macro_rules! define_listed {
     ($($(#[$doc:meta])* $kind:ident $name:ident($($operand:ident),*): $class:ident -> $output:ident, $cost:literal;)*) => {
-        fn listed(op: Op, dtype: crate::DType) -> Loop {
+        fn listed(op: Op, dtype: DType) -> Loops {
             match op {
-                $(Op::$name => by_type!($class, dtype, T => {
-                    tile_loop!(|$($operand: T),*| -> $output { scalar::$name($($operand),*) })
-                })),*
+                $(Op::$name => by_type!($class, dtype, T => listed_loops!($name($($operand),*) -> $output, $cost))),*
             }
         }
     };
 }
 operations!(define_listed);
 
-/// The loop of a function.
-pub fn of(function: Function) -> Loop {
+/// The loops of a function.
+pub fn of(function: Function) -> Loops {
     match function {
         Function::Listed(op, dtype) => listed(op, dtype),
         Function::Select(dtype) => by_size!(dtype.size(), T => {
-            tile_loop!(|mask: u8, x: T, y: T| -> T { scalar::select(mask != 0, x, y) })
+            tile_loops!([0 0b010 0b100 0b110] |mask: u8, x: T, y: T| -> T { scalar::select(mask != 0, x, y) })
         }),
         Function::Cast(from, to) => super::f16c::cast(from, to).unwrap_or_else(|| {
             by_type!(Stored, from, T => by_type!(Stored, to, U => {
-                tile_loop!(|x: T| -> U { Cast::<U>::cast(x) })
+                tile_loops!([0] |x: T| -> U { Cast::<U>::cast(x) })
             }))
         }),
         Function::Uniform(dtype) => by_type!(Float, dtype, T => {
-            tile_loop!(|index: i64; seed: i64| -> T { random::uniform(index, seed) })
+            tile_loops!([0b10] |index: i64, seed: i64| -> T { random::uniform(index, seed) })
         }),
         Function::Normal(dtype) => by_type!(Float, dtype, T => {
-            tile_loop!(|index: i64; seed: i64| -> T { random::normal(index, seed) })
+            tile_loops!([0b10] |index: i64, seed: i64| -> T { random::normal(index, seed) })
         }),
     }
 }
 
-/// One loop for `select(compare(a, b), x, y)`, if the comparison's type is `size` bytes as `x` is.
-pub fn compare_and_select(compare: Function, size: usize) -> Option<Loop> {
-    use crate::DType::{F32, F64, I32, I64};
+/// The loops of `select(compare(a, b), x, y)`, for common comparisons of types of `x`'s size.
+pub fn compare_and_select(compare: Function, size: usize) -> Option<Loops> {
     macro_rules! fused {
         ($($name:ident)*) => {
             match compare {
                 $(
-                    Function::Listed(Op::$name, F32) if size == 4 => fused!(@loop $name, f32, u32),
-                    Function::Listed(Op::$name, I32) if size == 4 => fused!(@loop $name, i32, u32),
-                    Function::Listed(Op::$name, F64) if size == 8 => fused!(@loop $name, f64, u64),
-                    Function::Listed(Op::$name, I64) if size == 8 => fused!(@loop $name, i64, u64),
+                    Function::Listed(Op::$name, DType::F32) if size == 4 => fused!(@loops $name, f32, u32),
+                    Function::Listed(Op::$name, DType::I32) if size == 4 => fused!(@loops $name, i32, u32),
+                    Function::Listed(Op::$name, DType::F64) if size == 8 => fused!(@loops $name, f64, u64),
                 )*
                 _ => None,
             }
         };
-        (@loop $name:ident, $compared:ty, $value:ty) => {
-            Some(tile_loop!(|a: $compared, b: $compared, x: $value, y: $value| -> $value {
-                scalar::select(scalar::$name(a, b), x, y)
-            }))
+        (@loops $name:ident, $compared:ty, $value:ty) => {
+            Some(tile_loops!([0 0b0010 0b1000 0b0110 0b1001 0b1010 0b1101 0b1110]
+                |a: $compared, b: $compared, x: $value, y: $value| -> $value {
+                    scalar::select(scalar::$name(a, b), x, y)
+                }
+            ))
         };
     }
-    fused!(equal not_equal less less_equal greater greater_equal)
+    fused!(equal less greater)
 }
 
-/// One loop for a cast from `f32` to a half type and back.
-pub fn round_to(half: crate::DType) -> Loop {
-    use crate::half::{Bf16, F16};
+/// The loops of a cast from `f32` to a half type and back.
+pub fn round_to(half: DType) -> Loops {
     match half {
-        crate::DType::F16 => super::f16c::round()
-            .unwrap_or(tile_loop!(|x: f32| -> f32 { Cast::<F16>::cast(x).cast() })),
-        _ => tile_loop!(|x: f32| -> f32 { Cast::<Bf16>::cast(x).cast() }),
+        DType::F16 => super::f16c::round()
+            .unwrap_or(tile_loops!([0] |x: f32| -> f32 { Cast::<F16>::cast(x).cast() })),
+        _ => tile_loops!([0] |x: f32| -> f32 { Cast::<Bf16>::cast(x).cast() }),
     }
 }
 
-/// The loop of [`scalar::bound`].
-pub fn bound() -> Loop {
-    tile_loop!(|index: i64, size: i64| -> i64 { scalar::bound(index, size) })
+/// The loops of [`scalar::bound`].
+pub fn bound() -> Loops {
+    tile_loops!([0b10] |index: i64, size: i64| -> i64 { scalar::bound(index, size) })
 }
