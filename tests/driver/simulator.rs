@@ -47,7 +47,7 @@ pub fn is_child() -> bool {
 
 /// Prints past the capture of a test's output, so that a skip is never taken for a pass.
 pub fn announce(message: &str) {
-    writeln!(io::stderr(), "{message}").unwrap();
+    writeln!(io::stderr().lock(), "{message}").unwrap();
 }
 
 pub fn gpu() -> Device {

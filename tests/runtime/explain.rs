@@ -199,7 +199,7 @@ fn it_says_where_each_infinity_came_from(device: &Device) {
     );
     let huge = 3e38 * &x;
     assert_eq!(
-        message(&explain(&(&huge - &huge))),
+        message(&explain(&(huge.clone() - huge))),
         "sub made NaN at [1] from inf - inf; mul made inf at [1] from 3e38 * 100"
     );
 }
@@ -427,7 +427,7 @@ fn a_stencil_is_not_redone_element_by_element(device: &Device) -> Result<()> {
     let diagnose = |steps: usize| {
         let side = steps + 1;
         let start = (counting(device, &[side, side]) - 1.0).abs().eval()?;
-        let result = (0..steps).fold(&start / &start, |x, _| {
+        let result = (0..steps).fold(start.clone() / start, |x, _| {
             x.slice(s![1.., 1..]) + x.slice(s![..-1, 1..]) + x.slice(s![1.., ..-1])
                 - x.slice(s![..-1, ..-1])
         });

@@ -70,6 +70,14 @@ fn copies() {
                 at(to / 3 * columns + 1)
             });
         }
+        for step in 2..=5 {
+            check(&data::<T>(&[45]).slice(s![..;step]), |to| at(to * step));
+            let x = data::<T>(&[step, 9]);
+            check(&x.transpose(), |to| at(to % step * 9 + to / step));
+        }
+        let cube = data::<T>(&[3, 3, 3]).slice(s![1.., 1.., 1..]);
+        check(&cube, |to| at(13 + to / 4 * 9 + to / 2 % 2 * 3 + to % 2));
+        check(&data::<T>(&[2]).repeat(33, 0), |to| at(to / 33));
         let x = data::<T>(&[7]);
         check(&concat([&x, &x], 0), at);
         check(&x.broadcast_to([3, 7]), at);
