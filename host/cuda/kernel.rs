@@ -289,7 +289,7 @@ impl Writer<'_> {
             starts.push(w.scale(shift, 1, at));
             for pack in 0..tile.packs {
                 let start = w.scale(pack, pitch, starts[index]);
-                let lanes = w.points(|w, lane| {
+                let mut lanes = w.points(|w, lane| {
                     let position = w.scale(lane, 1, start);
                     // Rows that read the same operands share the registers that hold them.
                     w.within(base.clone(), reduced, position, items)
@@ -309,6 +309,18 @@ impl Writer<'_> {
                 } else {
                     Value::FALSE
                 };
+                // One comparison with a constant is cheaper than a position's.
+                for (lane, point) in lanes.iter_mut().enumerate().filter(|_| tile.ragged) {
+                    let (before_end, begun) = (
+                        w.one("less_I32", &[lane.into(), end]),
+                        w.one("less_equal_I32", &[start, lane.into()]),
+                    );
+                    point.live = if shifted && pack == 0 {
+                        w.and(before_end, begun)
+                    } else {
+                        before_end
+                    };
+                }
                 packs.push(Pack {
                     points: lanes,
                     ragged: tile.ragged.then_some(Ragged {

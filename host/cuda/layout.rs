@@ -74,7 +74,10 @@ pub(super) struct Touch {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Mode {
     Element,
-    Pack,
+    /// So many lanes at a time: a whole pack, or part of one if its elements are wide.
+    Pack(usize),
+    /// A ragged pack's first and last lanes, as it spans two rows at most and each has one value.
+    Ends,
     /// Read along the other side of a square.
     Transposed,
 }
@@ -126,14 +129,23 @@ impl Chooser<'_> {
             _ => step.all(),
         };
         let touch = |access: &Access| {
+            let lanes = if tile.ragged {
+                tile.lanes
+            } else {
+                tile.lanes.min(PACK_BYTES / access.dtype.size())
+            };
             let fits = if tile.ragged {
                 self.is_flat(access, packed)
             } else {
-                self.is_even(access, tile.lanes)
+                self.is_even(access, lanes)
             };
+            let per_row = access.varies() != 0
+                && access.strides.last() == Some(&0)
+                && step.dims.last() >= Some(&lanes);
             let mode = match class {
                 Class::Tiles { down } if self.crosses(access, down) => Mode::Transposed,
-                _ if tile.lanes > 1 && fits && self.is_aligned(access, tile.lanes) => Mode::Pack,
+                Class::Flat { periodic: true } if tile.ragged && per_row => Mode::Ends,
+                _ if lanes > 1 && fits && self.is_aligned(access, lanes) => Mode::Pack(lanes),
                 _ => Mode::Element,
             };
             Touch {
@@ -354,7 +366,7 @@ impl Chooser<'_> {
         let periodic = step.dims.len() > 1 && !scatters && points / period >= packs;
         let period = if periodic { period } else { block };
         let (across, periods) = (period.div_ceil(block), points.div_ceil(period));
-        let spare = across * periods / packs / (16 * self.multiprocessors);
+        let spare = across * periods / packs / (8 * self.multiprocessors);
         let per_block = packs
             * if periodic {
                 spare.clamp(1, self.tuning.broadcast_turns)

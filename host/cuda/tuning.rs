@@ -38,7 +38,7 @@ tuning! {
     /// Blocks per multiprocessor, when blocks share the items of a reduction.
     reduce_blocks = 4, 1..=32;
     /// The most tiles that a thread takes while it holds a broadcast operand in registers.
-    broadcast_turns = 8, 1..=64;
+    broadcast_turns = 16, 1..=64;
     /// Bits of index arithmetic where 32 would do. Tests set 64 to reach that code with small arrays.
     index_bits = 32, [32, 64];
 }

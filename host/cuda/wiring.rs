@@ -145,28 +145,32 @@ impl Wiring<'_> {
         self.index("address", &[base, offset, size.into()])[0]
     }
 
-    /// A pack's address in an access, the lanes that can be read, and those that can be written.
-    fn span(&mut self, access: usize, pack: &Pack) -> (Value, Value, [Value; 2]) {
+    /// A pack's address in an access, whether it is live, and its extent.
+    fn span(
+        &mut self,
+        access: usize,
+        first: &Point,
+        ragged: Option<Ragged>,
+        lanes: usize,
+    ) -> (Value, Value, Ragged) {
         let touch = self.recipe.accesses[access];
-        if let Some(Ragged {
-            offset,
-            room,
-            start,
-            end,
-        }) = pack.ragged
-        {
+        if let Some(ragged) = ragged {
             return (
-                self.offset_address(access, offset, touch.size),
-                room,
-                [start, end],
+                self.offset_address(access, ragged.offset, touch.size),
+                Value::TRUE,
+                ragged,
             );
         }
-        let live = self.live(&pack.points[0], touch.varies);
-        let room = self.one("select_32", &[live, pack.points.len().into(), Value::FALSE]);
+        let whole = Ragged {
+            offset: Value::FALSE,
+            room: lanes.into(),
+            start: Value::FALSE,
+            end: lanes.into(),
+        };
         (
-            self.address(access, &pack.points[0], touch.size),
-            room,
-            [Value::FALSE, room],
+            self.address(access, first, touch.size),
+            self.live(first, touch.varies),
+            whole,
         )
     }
 
@@ -180,42 +184,55 @@ impl Wiring<'_> {
 
     /// Issues the loads of an access, and gives what will be its values.
     fn load(&mut self, access: usize, packs: &[Pack]) -> Column {
-        let touch = self.recipe.accesses[access];
-        let (size, lanes) = (touch.size, self.recipe.tile.lanes);
+        let (touch, tile) = (self.recipe.accesses[access], self.recipe.tile);
+        let (size, last) = (touch.size, self.recipe.rank.wrapping_sub(1));
         let mut column = Column::new();
         for pack in packs {
-            if touch.mode == Mode::Pack && pack.points.len() == lanes {
-                let (address, room, _) = self.span(access, pack);
-                let mut words = self
-                    .splicer
-                    .pure(&format!("fetch_{size}x{lanes}"), &[address, room]);
-                self.splicer.force(words[0]);
-                words.extend([
-                    address,
-                    if pack.ragged.is_some() {
-                        room
-                    } else {
-                        lanes.into()
-                    },
-                ]);
-                column.extend(self.splicer.pure(&format!("open_{size}x{lanes}"), &words));
-                continue;
-            }
-            for point in &pack.points {
-                let point = pack
-                    .mirror
-                    .as_ref()
-                    .filter(|_| touch.mode == Mode::Transposed)
-                    .unwrap_or(point);
-                let arguments = [
-                    self.address(access, point, size),
-                    self.live(point, touch.varies),
-                ];
-                column.push(self.one(&format!("load_{size}"), &arguments));
-                self.splicer.force(column[column.len() - 1]);
+            let (points, whole) = (&pack.points, pack.points.len() == tile.lanes);
+            match touch.mode {
+                Mode::Pack(lanes) if whole => {
+                    for part in points.chunks(lanes) {
+                        let (address, live, Ragged { room, .. }) =
+                            self.span(access, &part[0], pack.ragged, lanes);
+                        let mut words = self
+                            .splicer
+                            .pure(&format!("fetch_{size}x{lanes}"), &[address, live, room]);
+                        self.splicer.force(words[0]);
+                        words.extend([address, room]);
+                        column.extend(self.splicer.pure(&format!("open_{size}x{lanes}"), &words));
+                    }
+                }
+                Mode::Ends => {
+                    let [first, second] =
+                        [0, tile.lanes - 1].map(|lane| self.load_one(access, &points[lane]));
+                    for point in points {
+                        let wrapped = self.below(point.dims[last].0, points[0].dims[last].0);
+                        column.push(self.one(
+                            &format!("select_{}", first.bits()),
+                            &[wrapped, second, first],
+                        ));
+                    }
+                }
+                Mode::Transposed => column.extend(
+                    pack.mirror
+                        .iter()
+                        .map(|mirror| self.load_one(access, mirror)),
+                ),
+                _ => column.extend(points.iter().map(|point| self.load_one(access, point))),
             }
         }
         column
+    }
+
+    fn load_one(&mut self, access: usize, point: &Point) -> Value {
+        let touch = self.recipe.accesses[access];
+        let arguments = [
+            self.address(access, point, touch.size),
+            self.live(point, touch.varies),
+        ];
+        let value = self.one(&format!("load_{}", touch.size), &arguments);
+        self.splicer.force(value);
+        value
     }
 
     /// Wires the instructions that `roots` need, but for those whose `columns` are given. All the
@@ -343,12 +360,16 @@ impl Wiring<'_> {
         let (mut position, mut run) = (0, Values::from_slice(&[Value::FALSE; 2]));
         for pack in packs {
             if let Action::Store(access) = sink.action
-                && self.recipe.accesses[access].mode == Mode::Pack
+                && self.recipe.accesses[access].mode == Mode::Pack(lanes)
                 && pack.points.len() == lanes
             {
-                let (address, _, [start, end]) = self.span(access, pack);
-                let arguments =
-                    [&args[0][position..position + lanes], &[address, start, end]].concat();
+                let (address, live, Ragged { start, end, .. }) =
+                    self.span(access, &pack.points[0], pack.ragged, lanes);
+                let arguments = [
+                    &args[0][position..position + lanes],
+                    &[address, live, start, end],
+                ]
+                .concat();
                 self.splicer
                     .run(section, &format!("close_{size}x{lanes}"), &arguments, &[]);
                 position += lanes;

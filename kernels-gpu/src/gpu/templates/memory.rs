@@ -77,6 +77,14 @@ unsafe fn open<L: Lane, const N: usize>(
     lanes
 }
 
+/// The same words, which the compiler cannot trace back to the lanes and so keep those alive.
+#[inline(always)]
+fn opaque(mut words: [u32; 4]) -> [u32; 4] {
+    // SAFETY: it only moves a register.
+    unrolled!(word in 4 => unsafe { core::arch::asm!("mov.b32 {0}, {0};", inout(reg32) words[word], options(pure, nomem, nostack)) });
+    words
+}
+
 /// Stores the lanes of a pack that are in `start..end`.
 #[inline(always)]
 unsafe fn close<L: Lane, const N: usize>(
@@ -86,15 +94,15 @@ unsafe fn close<L: Lane, const N: usize>(
     start: i32,
     end: i32,
 ) {
+    let mut words = [0; 4];
+    unrolled!(lane in N => lanes[lane].into_pack(&mut words, size, lane));
     // SAFETY: the addresses of those lanes are valid, and the pack's is aligned.
     unsafe {
         if start <= 0 && end >= N as i32 {
-            let mut words = [0; 4];
-            unrolled!(lane in N => lanes[lane].into_pack(&mut words, size, lane));
             store(address, size * N, words);
         } else if end > 0 {
             unrolled!(lane in N => if (start..end).contains(&(lane as i32)) {
-                store_one(address + (lane * size) as u64, size, lanes[lane]);
+                store_one(address + (lane * size) as u64, size, L::from_pack(opaque(words), size, lane));
             });
         }
     }
@@ -105,12 +113,12 @@ macro_rules! elements {
         snippet!([load_ $size] (address: u64, live: bool) { <$lane>::from_pack(load_if(live, address, $size), $size, 0) });
         snippet!([store_ $size] (address: u64, live: bool, value: $lane) { if live { store_one(address, $size, value) } });
         $(
-            snippet!([fetch_ $size x $count] (address: u64, room: i32) { load_if(room >= $count, address, $size * $count) });
+            snippet!([fetch_ $size x $count] (address: u64, live: bool, room: i32) { load_if(live & (room >= $count), address, $size * $count) });
             snippet!([open_ $size x $count] (words: [u32; 4], address: u64, room: i32) {
                 open::<$lane, $count>(words, address, $size, room)
             });
-            snippet!([close_ $size x $count] (lanes: [$lane; $count], address: u64, start: i32, end: i32) {
-                close(lanes, address, $size, start, end)
+            snippet!([close_ $size x $count] (lanes: [$lane; $count], address: u64, live: bool, start: i32, end: i32) {
+                if live { close(lanes, address, $size, start, end) }
             });
         )*
     )*};
