@@ -325,6 +325,7 @@ impl<T: Float> Suite<'_, '_, T> {
             ("uniform", 0.0, |x| uniform(&x.device, 1, [x.len])),
             ("normal", 0.0, |x| normal(&x.device, 1, [x.len])),
         ]);
+        self.call("explain_nan", 2.0, |x| (&x.a - &x.b).sqrt().explain_nan());
     }
 }
 
