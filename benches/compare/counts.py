@@ -1,8 +1,7 @@
 """Counts what each workload costs on the CUDA path, with no GPU, as a Markdown table.
 
-Run it under the cudasim driver, with ptxas, nvdisasm and valgrind on PATH. Executed
-instructions are PTX, moves included, so they overstate the SASS. Sectors are counted per
-warp request over all operands, so a small operand that a cache would hold counts each time.
+Run it under the cudasim driver, with ptxas, nvdisasm and valgrind on PATH. Sectors are counted
+per warp request over all operands, so a small operand that a cache would hold counts each time.
 """
 
 import argparse
@@ -19,7 +18,7 @@ import sass
 from ours import Evenkeel, build_workloads
 from tables import table
 
-WARP, SECTOR_BYTES = 32, 32
+SECTOR_BYTES = 32
 
 HOST_CALLS = 8
 
@@ -28,7 +27,7 @@ DEVICE_HEADER = [
     "Launches",
     "Grid x block",
     "SASS instructions",
-    "PTX instructions per element",
+    "SASS per element",
     "Registers",
     "Stack, spill bytes",
     "Widest load, store (bits)",
@@ -85,7 +84,7 @@ def device_row(evenkeel: Evenkeel, name: str, folder: Path) -> list[object]:
             f"{grid} x {block}" for grid, block in zip(blocks, threads, strict=True)
         ),
         each("{0.instructions}"),
-        f"{total('warp_instructions') * WARP / run['elements']:.1f}",
+        each("{0.per_element:.1f}"),
         each("{0.registers}"),
         each("{0.stack_bytes}, {0.spill_bytes}"),
         each("{0.load_bits}, {0.store_bits}"),

@@ -14,6 +14,7 @@ INSTRUCTION = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(?:@\S+ +)?([A-Z][\w.]*)(.*?);")
 class Kernel:
     name: str
     instructions: int
+    per_element: float
     registers: int
     stack_bytes: int
     spill_bytes: int
@@ -47,8 +48,52 @@ def bytes_in_flight(code: Sequence[tuple[str, str]]) -> int:
     return most
 
 
+def tile_path(section: str) -> int:
+    """The instructions on the shortest way through one turn of a thread's loop, or through a
+    kernel with none, that passes its widest loads and stores. Such a way skips the code for
+    partial packs, unusual divisions and overflows, and goes round no inner loop."""
+    code: list[str] = []
+    labels: dict[str, int] = {}
+    for label, text in re.findall(
+        r"^(\.L\w+):|/\*[0-9a-f]{4,}\*/\s+(.*?);", section, re.MULTILINE
+    ):
+        if label:
+            labels[label] = len(code)
+        else:
+            code.append(text)
+    jumps = {
+        at: labels[jump[1]]
+        for at, text in enumerate(code)
+        if (jump := re.search(r"BRA.*\((\.L\w+)\)", text))
+    }
+    needed: set[int] = set()
+    for kind in (r"LDG\.\S*CONSTANT", r"STG\.", r"RED", r"ATOMG\.E\.ADD\.F64"):
+        widths = {
+            at: bits(found[0])
+            for at, text in enumerate(code)
+            if (found := re.search(rf"\b{kind}\S*", text))
+        }
+        needed |= {at for at, width in widths.items() if width == max(widths.values())}
+    loops = [range(to, at + 1) for at, to in jumps.items() if to <= at]
+    whole = range(max(needed) + 1)
+    reading = [loop for loop in loops if any("CONSTANT" in code[at] for at in loop)]
+    turn = max(reading, key=lambda loop: len(needed.intersection(loop)), default=whole)
+    # For each instruction: how many needed ones a way to it has missed, and its length.
+    best = {turn.start: (0, 0)}
+    for at in turn:
+        if at in best:
+            missed, length = best[at]
+            ends = code[at].startswith(("BRA `", "EXIT"))
+            for to in {jumps.get(at, -1), -1 if ends else at + 1}:
+                if at < to <= turn.stop:
+                    way = (missed + len(needed & set(range(at + 1, to))), length + 1)
+                    best[to] = min(best.get(to, way), way)
+    return best[max(best)][1]
+
+
 def assemble(ptx: Path) -> Iterator[Kernel]:
     """Leaves the listing beside the PTX."""
+    elements = int(re.findall(r"takes (\d+) elements", ptx.read_text())[0])
     cubin = ptx.with_suffix(".cubin")
     command = ["ptxas", "-arch=sm_90", "-v", str(ptx), "-o", str(cubin)]
     log = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
@@ -70,6 +115,7 @@ def assemble(ptx: Path) -> Iterator[Kernel]:
         yield Kernel(
             name,
             len(code),
+            tile_path(section) / elements,
             registers,
             stack,
             spills,

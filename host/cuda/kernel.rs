@@ -61,10 +61,13 @@ pub(super) fn source(recipe: &Recipe) -> Source {
         Class::Rows { resident, shifted } => writer.rows(resident, shifted),
         Class::Columns { shifted } => writer.columns(shifted),
     }
-    let ptx = writer
-        .wiring
-        .splicer
-        .finish(&writer.holes, words.len, writer.shared, threads);
+    let ptx = writer.wiring.splicer.finish(
+        &writer.holes,
+        words.len,
+        writer.shared,
+        threads,
+        recipe.tile.lanes * recipe.tile.packs * recipe.tile.rows,
+    );
     Source {
         entry,
         ptx,

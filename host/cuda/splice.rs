@@ -254,8 +254,16 @@ impl Splicer {
         text + template.end
     }
 
-    /// The module of a kernel with so many words of parameters, bytes of shared memory and threads.
-    pub fn finish(self, holes: &[Filling], words: usize, shared: usize, threads: u32) -> String {
+    /// The module of a kernel with so many words of parameters, bytes of shared memory, threads, and
+    /// elements in a tile.
+    pub fn finish(
+        self,
+        holes: &[Filling],
+        words: usize,
+        shared: usize,
+        threads: u32,
+        elements: usize,
+    ) -> String {
         let ((major, minor), entry, registers) = (VERSION, &self.entry, self.registers.len());
         let (bytes, shared) = (words * 8, shared.max(8));
         let body = self.fill(template(entry), &[], &[], holes);
@@ -265,7 +273,7 @@ impl Splicer {
             _ => format!(".maxntid {threads}, 1, 1\n"),
         };
         format!(
-            ".version {major}.{minor}\n{TARGET}\n.address_size 64\n\
+            "// A thread takes {elements} elements at a time.\n.version {major}.{minor}\n{TARGET}\n.address_size 64\n\
              .visible .entry {entry}(.param .align 8 .b8 {entry}_param_0[{bytes}])\n{bound}{{\n\
              .shared .align 8 .b8 shared[{shared}];\n.reg .b32 %word<{registers}>;\n.reg .b64 %long<{registers}>;\n\
              {body}}}\n"

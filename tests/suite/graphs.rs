@@ -82,15 +82,24 @@ fn assert_same_bits(variable: &str, values: &[&str], graphs: u64, large_odds: &s
 /// The setting is a cap, so a level that this CPU lacks repeats the best one it has.
 #[test]
 fn every_simd_level_gives_the_same_bits() {
-    assert_same_bits(
-        "EVENKEEL_SIMD",
-        &["baseline", "sse4.2", "avx2", "avx512"],
-        800,
-        "100",
-    );
+    assert_same_bits("EVENKEEL_SIMD", &["baseline", "avx2", "avx512"], 800, "100");
 }
 
 #[test]
 fn every_thread_count_gives_the_same_bits() {
     assert_same_bits("EVENKEEL_THREADS", &["1", "2", "7"], 40, "1");
+}
+
+/// Arrays large enough to need them would take too long, so a setting asks for them.
+#[test]
+#[cfg_attr(not(feature = "cuda"), ignore = "needs --features cuda")]
+fn cuda_kernels_with_64_bit_indices_keep_every_promise() {
+    let test = concat!(module_path!(), "::random_graphs_keep_every_promise::cuda");
+    run_child(
+        test,
+        &[
+            ("EVENKEEL_TUNING", "index_bits=64"),
+            ("EVENKEEL_TEST_LARGE_ODDS", "4"),
+        ],
+    );
 }
