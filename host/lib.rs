@@ -18,6 +18,10 @@
 //! out of [`Expr::eval`] as an [`Error`] that names the line that made it.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 mod array;
 mod axes;
 mod cpu;

@@ -3,13 +3,13 @@
 //! A value is computed only along the dimensions that it varies along, and is copied out to more
 //! only when a loop needs that. Values that are dense in memory are read and written in place.
 
+use super::pairs;
 use super::program::{FIRST, Kind, Loop, Place, Program, base};
 use super::tiling::Tiling;
 use crate::plan::{Action, DimSet, Instruction, Param, Step};
 use evenkeel_kernels::simd::copy::{Axis, Copier, merged};
 use evenkeel_kernels::simd::memory::LINE;
-use evenkeel_kernels::simd::{fold, indexed, map};
-use evenkeel_kernels::{DType, Function};
+use evenkeel_kernels::simd::{fold, indexed};
 use foldhash::HashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -273,31 +273,7 @@ impl Compiler<'_> {
         let step = self.context.step;
         let instruction @ Instruction { args, varies, .. } = &step.code[index];
         match instruction.action {
-            Action::Apply(_) | Action::Bound(_) => {
-                let (loops, args) = self.map_loops(instruction);
-                let single = args.iter().rev().fold(0, |set, &arg| {
-                    set << 1 | u8::from(step.code[arg].varies & self.wide == 0)
-                });
-                let &(splats, run) = loops
-                    .iter()
-                    .rfind(|each| each.0 & !single == 0)
-                    .expect("a loop takes any operands");
-                let operand = |(position, &arg): (usize, &usize)| {
-                    self.dense(
-                        arg,
-                        if splats >> position & 1 == 1 {
-                            0
-                        } else {
-                            *varies
-                        },
-                    )
-                };
-                (
-                    Kind::Map(run),
-                    args.iter().enumerate().map(operand).collect(),
-                    len,
-                )
-            }
+            Action::Apply(_) | Action::Bound(_) => self.map(index),
             Action::Iota(access) => {
                 let Operand { place, strides } = self.access(access);
                 (
@@ -350,33 +326,74 @@ impl Compiler<'_> {
         }
     }
 
-    /// An element-wise instruction's loops and operands. Some pairs of instructions share a loop.
-    fn map_loops(&self, instruction: &Instruction) -> (map::Loops, Vec<usize>) {
-        let Instruction {
-            action,
-            args,
-            dtype,
-            varies,
-        } = instruction;
-        let Action::Apply(function) = *action else {
-            return (map::bound(), args.to_vec());
+    /// The loop of an element-wise instruction. Where rows are long, it runs once for each and
+    /// reads strided and broadcast operands in place. Otherwise those are copied.
+    fn map(&mut self, index: usize) -> (Kind, Vec<Place>, usize) {
+        const LONG_ROW: usize = 160;
+        let code = &self.context.step.code;
+        let (loops, args) = pairs::loops(code, index, |arg| self.values[arg].is_some());
+        let (varies, wide) = (code[index].varies, self.wide);
+        let last = self.each(varies).next_back().map_or(0, |dim| 1 << dim);
+        let operands: Vec<Operand> = args.iter().map(|&arg| self.value(arg, None)).collect();
+        let choose = |along: DimSet| {
+            let single = args.iter().rev().fold(0, |set, &arg| {
+                set << 1 | u8::from(code[arg].varies & along & wide == 0)
+            });
+            let &(splats, run) = loops
+                .iter()
+                .rfind(|each| each.0 & !single == 0)
+                .expect("a loop takes any operands");
+            (run, move |position: usize| {
+                if splats >> position & 1 == 1 {
+                    0
+                } else {
+                    along
+                }
+            })
         };
-        let inner = &self.context.step.code[args[0]];
-        let pair = match (function, inner.action) {
-            (_, _) if inner.varies != *varies || self.values[args[0]].is_some() => None,
-            (Function::Select(_), Action::Apply(compare)) => {
-                map::compare_and_select(compare, dtype.size())
+        let (run, reads) = choose(varies);
+        // A copy that the next tile can use again costs nothing.
+        let tiling = self.context.tiling;
+        let next = tiling
+            .order
+            .iter()
+            .rfind(|&&dim| tiling.tile[dim] < tiling.task[dim]);
+        let is_free = |(at, operand): (usize, &Operand)| {
+            self.is_dense(&operand.strides, reads(at))
+                || next.is_some_and(|dim| code[args[at]].varies >> dim & 1 == 0)
+        };
+        if !operands.iter().enumerate().all(is_free) && self.len(last) >= LONG_ROW {
+            let (run, reads) = choose(last);
+            let pitch = |(at, operand): (usize, &Operand)| {
+                let (_, _, pitch) = self.matrix(&operand.strides, varies & !last, reads(at))?;
+                Some(pitch * code[args[at]].dtype.size() as isize)
+            };
+            if let Some(mut pitches) = operands
+                .iter()
+                .enumerate()
+                .map(pitch)
+                .collect::<Option<Vec<_>>>()
+            {
+                pitches.insert(0, (self.len(last) * code[index].dtype.size()) as isize);
+                pitches.resize(5, 0);
+                let kind = Kind::MapRows {
+                    run,
+                    width: self.len(last),
+                    pitches: pitches.into(),
+                };
+                return (
+                    kind,
+                    operands.iter().map(|operand| operand.place).collect(),
+                    self.len(varies & !last),
+                );
             }
-            (
-                Function::Cast(half @ (DType::F16 | DType::Bf16), DType::F32),
-                Action::Apply(Function::Cast(DType::F32, _)),
-            ) => Some(map::round_to(half)),
-            _ => None,
-        };
-        pair.map_or_else(
-            || (map::of(function), args.to_vec()),
-            |run| (run, [&inner.args, &args[1..]].concat()),
-        )
+        }
+        let places = args
+            .iter()
+            .enumerate()
+            .map(|(at, &arg)| self.dense(arg, reads(at)))
+            .collect();
+        (Kind::Map(run), places, self.len(varies))
     }
 
     /// Merges the tile's items into `states`.

@@ -4,6 +4,7 @@ mod compile;
 mod kernel;
 mod launch;
 pub(crate) mod memory;
+mod pairs;
 mod program;
 mod threads;
 mod tiling;

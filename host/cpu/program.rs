@@ -53,6 +53,12 @@ pub(super) struct Loop {
 pub(super) enum Kind {
     /// `(results, operands..)`.
     Map(map::Loop),
+    /// The same for each of `len` rows, with each place's bytes from one row to the next.
+    MapRows {
+        run: map::Loop,
+        width: usize,
+        pitches: Box<[isize]>,
+    },
     /// `(to, from)`.
     Copy(Copier),
     /// `(to, from)`: rows of this many bytes, which are this many bytes apart in `to`.
@@ -117,6 +123,20 @@ impl Program {
                             inputs: [at(1), at(2), at(3), at(4)],
                             len,
                         });
+                    }
+                    Kind::MapRows {
+                        run,
+                        width,
+                        pitches,
+                    } => {
+                        for row in 0..len as isize {
+                            let at = |index: usize| at(index).wrapping_offset(row * pitches[index]);
+                            run(&map::Operands {
+                                output: at(0),
+                                inputs: [at(1), at(2), at(3), at(4)],
+                                len: *width,
+                            });
+                        }
                     }
                     Kind::Copy(copier) => copier.run(at(1), at(0)),
                     &Kind::Stream(bytes, pitch) => {

@@ -188,12 +188,23 @@ fn tile(step: &Step, by_rows: bool, streams: bool) -> Vec<usize> {
             per_item(i.varies)
                 && !(in_place && (step.dims.len() == 1 || reduced != 0 && step.dims.len() == 2))
         }
-        Action::Reduce(_) => true,
+        Action::Reduce(_) => false,
         _ => per_item(i.varies),
     });
     let items = step.size(reduced);
-    let lone = loops.count() <= 1 && !streams && (reduced == 0 || items >= LANES);
-    let elements = if lone { LONE_TILE_BYTES } else { TILE_BYTES } / widest;
+    let folds = step
+        .code
+        .iter()
+        .filter(|i| matches!(i.action, Action::Reduce(_)))
+        .count();
+    let bytes = match (loops.count(), folds) {
+        _ if streams || reduced != 0 && items < LANES => TILE_BYTES,
+        (0 | 1, 0) | (0, 1) => LONE_TILE_BYTES,
+        // Folds that read in place need no registers, so the items can fill L1.
+        (0, _) => 4 * TILE_BYTES,
+        _ => TILE_BYTES,
+    };
+    let elements = bytes / widest;
 
     let mut tile = vec![1; step.dims.len()];
     let whole = step.reuses_rows() || items <= LANES;

@@ -109,6 +109,6 @@ pub(super) fn text(buffer: &[u8]) -> String {
 }
 
 /// Releases something where no error can be reported. A failure can only be tried again.
-pub(super) fn release(call: impl Fn() -> Result<()>) {
+pub(super) fn release(mut call: impl FnMut() -> Result<()>) {
     let _ = call().or_else(|_| call());
 }

@@ -210,10 +210,8 @@ impl Backend for Cuda {
 
     fn allocate(&self, bytes: usize) -> Result<Option<usize>> {
         // SAFETY: it writes an address through a valid pointer.
-        match self
-            .context
-            .bound(|| unsafe { output(|address| cuMemAlloc_v2(address, bytes)) })
-        {
+        let allocate = || unsafe { output(|address| cuMemAlloc_v2(address, bytes)) };
+        match self.context.bound(allocate) {
             Err(Error::Driver {
                 code: OUT_OF_MEMORY,
                 ..

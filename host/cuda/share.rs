@@ -17,8 +17,7 @@ struct Owner<O> {
 
 impl<O> Drop for Owner<O> {
     fn drop(&mut self) {
-        let mut bound = || self.context.bound(|| Ok(self.owner = None));
-        let _ = bound().or_else(|_| bound());
+        release(|| self.context.bound(|| Ok(self.owner.take()).map(drop)));
     }
 }
 

@@ -9,6 +9,7 @@ macro_rules! for_each_holder {
     ($element:ty, $callback:ident!($($argument:tt)*)) => {
         $callback!($($argument)*, Expr<$element>);
         $callback!($($argument)*, &Expr<$element>);
+        $callback!($($argument)*, &&Expr<$element>);
         $callback!($($argument)*, Array<$element>);
         $callback!($($argument)*, &Array<$element>);
     };

@@ -2,7 +2,7 @@
 
 use super::Param;
 use super::graph::{Graph, Id, Primitive};
-use super::space::fits_on_chip;
+use super::space::{fits_on_chip, is_trailing};
 use crate::element::word_of;
 use crate::expr::node::{Kind, Node, Reduction, Source, Term};
 use crate::shape::View;
@@ -432,7 +432,8 @@ impl Graph {
         let max = self.fold(Fold::Max, x, axes);
         let below = self.op(Op::sub, &[x, max]);
         let exp = self.op(Op::exp_nonpositive, &[below]);
-        let sum = if fits_on_chip(&self[x].shape, axes) {
+        // Down columns a batch is a few items, too few to pay for rescaling a running sum.
+        let sum = if fits_on_chip(&self[x].shape, axes) || !is_trailing(&self[x].shape, axes) {
             self.fold(Fold::Sum, exp, axes)
         } else {
             // In the pass that finds the greatest, and NaN as above if that is infinite.

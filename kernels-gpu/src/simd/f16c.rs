@@ -1,78 +1,92 @@
-//! x86's own conversions between `f16` and `f32`, which no plain loop compiles to.
+//! Loops on x86's own conversions between `f16` and `f32`, which no plain loop compiles to.
 
 use super::map::Loops;
-use crate::DType;
+use crate::Op;
 
-/// The loop of a cast, if the processor has one for it.
-pub(super) fn cast(from: DType, to: DType) -> Option<Loops> {
-    let [widen, narrow, _] = loops()?;
-    match (from, to) {
-        (DType::F16, DType::F32) => Some(widen),
-        (DType::F32, DType::F16) => Some(narrow),
-        _ => None,
-    }
+/// What a loop does.
+#[derive(Clone, Copy)]
+pub(super) enum Work {
+    /// `f16` to `f32`.
+    Widen,
+    /// `f32` to `f16`.
+    Narrow,
+    /// `f32` to the nearest `f32` that is an `f16`.
+    Round,
+    /// An operation on two `f16`, done in `f32`, to `f16`.
+    Binary(Op),
 }
 
-/// The loop that rounds `f32` to the values of `f16`, if the processor has one.
-pub(super) fn round() -> Option<Loops> {
-    loops().map(|[.., round]| round)
-}
-
+/// The loops for some work, if the processor has them.
 #[cfg(not(target_arch = "x86_64"))]
-fn loops() -> Option<[Loops; 3]> {
+pub(super) fn loops(_: Work) -> Option<Loops> {
     None
 }
 
+/// The loops for some work, if the processor has them.
 #[cfg(target_arch = "x86_64")]
-fn loops() -> Option<[Loops; 3]> {
-    use super::map::{Loop, Operands};
-    use core::arch::x86_64::*;
-    use core::mem::zeroed;
+pub(super) fn loops(work: Work) -> Option<Loops> {
+    use super::map::Operands;
+    use core::arch::x86_64::{
+        __m128i, __m256, _MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps as widen,
+    };
+    use core::arch::x86_64::{
+        _mm256_add_ps, _mm256_cvtps_ph, _mm256_div_ps, _mm256_mul_ps, _mm256_sub_ps,
+    };
+    use core::{array, mem::transmute};
 
-    /// A loop that converts vectors of eight `$from` elements.
-    macro_rules! eights {
-        (|$vector:ident: $input:ty, $from:ty| -> $output:ty, $to:ty { $body:expr }) => {{
-            #[target_feature(enable = "avx2,f16c")]
-            unsafe fn run(operands: &Operands) {
-                let (from, to, len) = (
-                    operands.inputs[0].cast::<$from>(),
-                    operands.output.cast::<$to>(),
-                    operands.len,
-                );
-                let convert = |$vector: $input| -> $output { $body };
-                // SAFETY: `Loop`'s contract, and no access goes past `len` elements.
-                unsafe {
-                    let eight = |at| {
-                        to.add(at).cast::<$output>().write_unaligned(convert(
-                            from.add(at).cast::<$input>().read_unaligned(),
-                        ))
-                    };
-                    if len < 8 {
-                        let mut padded: $input = zeroed();
-                        from.copy_to_nonoverlapping((&raw mut padded).cast(), len);
-                        let converted = convert(padded);
-                        return to.copy_from_nonoverlapping((&raw const converted).cast(), len);
-                    }
-                    for block in 0..len / 32 {
-                        [0, 8, 16, 24]
-                            .into_iter()
-                            .for_each(|at| eight(block * 32 + at));
-                    }
-                    (len / 32 * 32..len)
-                        .step_by(8)
-                        .for_each(|at| eight(at.min(len - 8)));
-                }
-            }
-            const { &[(0u8, run as Loop)] as Loops }
-        }};
+    #[target_feature(enable = "f16c")]
+    fn narrow(x: __m256) -> __m128i {
+        _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(x)
     }
 
-    const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
-    super::LEVEL.as_avx2().map(|_| {
-        [
-            eights!(|x: __m128i, u16| -> __m256, f32 { _mm256_cvtph_ps(x) }),
-            eights!(|x: __m256, f32| -> __m128i, u16 { _mm256_cvtps_ph::<NEAREST>(x) }),
-            eights!(|x: __m256, f32| -> __m256, f32 { _mm256_cvtph_ps(_mm256_cvtps_ph::<NEAREST>(x)) }),
-        ]
+    /// The loops of `$body`, on vectors of eight elements.
+    macro_rules! eights {
+        ([$($splats:literal)*] |$($operand:ident $position:literal),*: $input:ty, $from:ty| -> $output:ty, $to:ty { $body:expr }) => {{
+            #[target_feature(enable = "avx2,f16c")]
+            unsafe fn run<const SPLATS: u8>(operands: &Operands) {
+                let (inputs, to, len) = (operands.inputs.map(|input| input.cast::<$from>()), operands.output.cast::<$to>(), operands.len);
+                let is_splat = |position: usize| SPLATS >> position & 1 == 1;
+                // SAFETY: `Loop`'s contract, and no access goes past `len` elements, or a splat's one.
+                unsafe {
+                    let padded = |position: usize| {
+                        let last = if is_splat(position) { 0 } else { len - 1 };
+                        transmute::<[$from; 8], $input>(array::from_fn(|lane| *inputs[position].add(lane.min(last))))
+                    };
+                    if len < 8 {
+                        $(let $operand = padded($position);)*
+                        let results: $output = $body;
+                        return to.copy_from_nonoverlapping((&raw const results).cast(), len);
+                    }
+                    $(let $operand = is_splat($position).then(|| padded($position));)*
+                    let eight = |at: usize| {
+                        $(let $operand = $operand.unwrap_or_else(|| inputs[$position].add(at).cast::<$input>().read_unaligned());)*
+                        to.add(at).cast::<$output>().write_unaligned($body);
+                    };
+                    for block in 0..len / 32 {
+                        [0, 8, 16, 24].into_iter().for_each(|at| eight(block * 32 + at));
+                    }
+                    (len / 32 * 32..len).step_by(8).for_each(|at| eight(at.min(len - 8)));
+                }
+            }
+            const LOOPS: Loops = &[$(($splats, run::<$splats>)),*];
+            LOOPS
+        }};
+    }
+    macro_rules! binary {
+        ($op:ident) => {
+            eights!([0 0b01 0b10] |x 0, y 1: __m128i, u16| -> __m128i, u16 { narrow($op(widen(x), widen(y))) })
+        };
+    }
+
+    super::LEVEL.as_avx2()?;
+    Some(match work {
+        Work::Widen => eights!([0] |x 0: __m128i, u16| -> __m256, f32 { widen(x) }),
+        Work::Narrow => eights!([0] |x 0: __m256, f32| -> __m128i, u16 { narrow(x) }),
+        Work::Round => eights!([0] |x 0: __m256, f32| -> __m256, f32 { widen(narrow(x)) }),
+        Work::Binary(Op::add) => binary!(_mm256_add_ps),
+        Work::Binary(Op::sub) => binary!(_mm256_sub_ps),
+        Work::Binary(Op::mul) => binary!(_mm256_mul_ps),
+        Work::Binary(Op::div) => binary!(_mm256_div_ps),
+        Work::Binary(_) => return None,
     })
 }

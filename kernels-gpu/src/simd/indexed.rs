@@ -73,17 +73,11 @@ unsafe fn each<T>(runs: &Runs, visit: impl Fn(usize, Option<*mut T>, *mut T)) ->
         }};
     }
     // SAFETY: there is a start for each run, if there are any.
-    let start = |run| {
-        if starts.is_null() {
-            0
-        } else {
-            unsafe { *starts.add(run) }
-        }
-    };
-    match (len, starts.is_null()) {
-        (1, true) => visit_runs!(1, |_| 0),
-        (1, false) => visit_runs!(1, start),
-        _ => visit_runs!(len, start),
+    let starts = (!starts.is_null()).then(|| unsafe { slice::from_raw_parts(starts, runs.count) });
+    match (len, starts) {
+        (1, None) => visit_runs!(1, |_| 0),
+        (1, Some(starts)) => visit_runs!(1, |run| starts[run]),
+        _ => visit_runs!(len, |run| starts.map_or(0, |starts| starts[run])),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Element-wise loops.
 
+use super::f16c::{self, Work};
 use crate::cast::Cast;
 use crate::half::{Bf16, F16};
 use crate::{DType, Function, Op, random, scalar};
@@ -124,11 +125,16 @@ pub fn of(function: Function) -> Loops {
         Function::Select(dtype) => by_size!(dtype.size(), T => {
             tile_loops!([0 0b010 0b100 0b110] |mask: u8, x: T, y: T| -> T { scalar::select(mask != 0, x, y) })
         }),
-        Function::Cast(from, to) => super::f16c::cast(from, to).unwrap_or_else(|| {
-            by_type!(Stored, from, T => by_type!(Stored, to, U => {
+        Function::Cast(from, to) => {
+            let native = match (from, to) {
+                (DType::F16, DType::F32) => f16c::loops(Work::Widen),
+                (DType::F32, DType::F16) => f16c::loops(Work::Narrow),
+                _ => None,
+            };
+            native.unwrap_or(by_type!(Stored, from, T => by_type!(Stored, to, U => {
                 tile_loops!([0] |x: T| -> U { Cast::<U>::cast(x) })
-            }))
-        }),
+            })))
+        }
         Function::Uniform(dtype) => by_type!(Float, dtype, T => {
             tile_loops!([0b10] |index: i64, seed: i64| -> T { random::uniform(index, seed) })
         }),
@@ -165,10 +171,15 @@ pub fn compare_and_select(compare: Function, size: usize) -> Option<Loops> {
 /// The loops of a cast from `f32` to a half type and back.
 pub fn round_to(half: DType) -> Loops {
     match half {
-        DType::F16 => super::f16c::round()
+        DType::F16 => f16c::loops(Work::Round)
             .unwrap_or(tile_loops!([0] |x: f32| -> f32 { Cast::<F16>::cast(x).cast() })),
         _ => tile_loops!([0] |x: f32| -> f32 { Cast::<Bf16>::cast(x).cast() }),
     }
+}
+
+/// The loops of an operation on two `f16`, with its casts to and from `f32`, if there are such.
+pub fn on_halves(op: Op) -> Option<Loops> {
+    f16c::loops(Work::Binary(op))
 }
 
 /// The loops of [`scalar::bound`].

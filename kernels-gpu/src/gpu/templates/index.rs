@@ -64,8 +64,10 @@ macro_rules! index {
 
 index!(32, u32, i32, |a, b| ((u64::from(a) * u64::from(b)) >> 32)
     as u32);
-// SAFETY: it only computes.
-index!(64, u64, i64, |a, b| unsafe { multiply_high(a, b) });
+index!(64, u64, i64, |a, b| {
+    // SAFETY: it only computes.
+    unsafe { multiply_high(a, b) }
+});
 
 // The address that an index from the data chooses, and whether there is one.
 snippet!([locate] (base: u64, index: i64, jump: i64, live: bool) {

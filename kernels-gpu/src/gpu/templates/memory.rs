@@ -42,8 +42,8 @@ impl Lane for u64 {
 
 #[inline(always)]
 unsafe fn load_if(live: bool, address: u64, bytes: usize) -> [u32; 4] {
-    // SAFETY: the address is valid if it is live.
     if live {
+        // SAFETY: the address is valid if it is live.
         unsafe { load(address, bytes) }
     } else {
         [0; 4]
