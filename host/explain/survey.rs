@@ -55,7 +55,7 @@ impl<'a> Survey<'a> {
         });
         let (keys, mut terms): (Vec<_>, Vec<_>) = worth_storing(root, &nodes).into_iter().unzip();
         // With the root beside them, the reductions are fused, and so rounded, as they were for it.
-        terms.push(root.clone());
+        terms.extend((!keys.is_empty()).then(|| root.clone()));
         evaluate_all(site, &mut terms)?;
         Ok(Self {
             site,
