@@ -4,7 +4,6 @@ mod compile;
 mod kernel;
 mod launch;
 pub(crate) mod memory;
-mod pairs;
 mod program;
 mod threads;
 mod tiling;

@@ -17,7 +17,7 @@ struct Owner<O> {
 
 impl<O> Drop for Owner<O> {
     fn drop(&mut self) {
-        release(|| self.context.bound(|| Ok(self.owner.take()).map(drop)));
+        release(|| self.context.bound(|| { self.owner = None; Ok(()) }));
     }
 }
 

@@ -1,10 +1,13 @@
 //! Builds one step. It pushes views down from the stores to the loads, and takes in every value on
 //! the way that it can compute without waste.
 
+mod assemble;
+mod reductions;
+
 use super::graph::{Graph, Id, Primitive};
 use super::schedule::Schedule;
-use super::space::{MapId, Space, fits_on_chip, is_trailing, stacked};
-use super::{Access, Action, Instruction, Param, Step, limits};
+use super::space::{MapId, Space, stacked};
+use super::{Action, Param, Step, limits};
 use crate::Shape;
 use crate::shape::View;
 use evenkeel_kernels::DType;
@@ -263,22 +266,6 @@ impl<'a, 'g> Fuser<'a, 'g> {
         )
     }
 
-    fn is_reduced(&self, dim: usize) -> bool {
-        self.reducing
-            .is_some_and(|reducing| self.space[reducing.along].strides[dim] != 0)
-    }
-
-    /// Whether a map gives each element of a value once, along the kept dimensions or, if
-    /// `or_all`, along all of them.
-    fn is_one_to_one(&self, Demand { id, map, .. }: Demand, or_all: bool) -> bool {
-        let moves = || self.space[map].strides.iter().map(|&stride| stride != 0);
-        let kept = moves()
-            .enumerate()
-            .all(|(dim, moves)| moves != self.is_reduced(dim));
-        self.space.reach(map) == self.graph[id].shape.size()
-            && (kept || or_all && moves().all(|moves| moves))
-    }
-
     /// Computes a value in this step, if that is possible and not wasteful, and stores it too if it
     /// is pending.
     fn inline(&mut self, demand: Demand) -> Option<Supply> {
@@ -341,72 +328,6 @@ impl<'a, 'g> Fuser<'a, 'g> {
             points >= limits::COSTLY_FROM && size <= points / 4 && self.space.reach(map) > 1;
         facts.stage == 0 && broadcast && facts.cost >= costly
             || facts.cost >= 2 && self.schedule.computed[id] >= limits::RECOMPUTATIONS
-    }
-
-    /// The map of a reduction's items, if the step can take that reduction in. The first one
-    /// decides the reduced dimensions.
-    fn items(&mut self, demand: Demand) -> Option<MapId> {
-        let Primitive::Reduce(_, axes) = self.graph[demand.id].primitive else {
-            return None;
-        };
-        let source = self.graph[demand.id].inputs[0];
-        let shape = self.graph[source].shape;
-        let (whole, count) = (View::of(&shape), shape.reduced_size(axes));
-        let geometry = (shape, axes);
-        let one_to_one = self.is_one_to_one(demand, false);
-        let along = match self.reducing {
-            _ if self.reductions >= limits::REDUCTIONS => return None,
-            Some(reducing) => {
-                let possible = one_to_one
-                    && reducing.geometry == geometry
-                    && (!demand.within || fits_on_chip(&shape, axes));
-                Some(possible.then_some(reducing.along)?)
-            }
-            None if one_to_one => None,
-            None => Some(self.rows(demand, &shape, axes)?),
-        };
-        let kept = self.space.through(demand.map, &whole.only(!axes))?;
-        let reduced = whole.only(axes).merged();
-        if along.is_none() && self.space.dims.len() + reduced.axes.len() > limits::DIMS {
-            return None;
-        }
-        let along = along.unwrap_or_else(|| self.space.extend(count));
-        let reduced = self.space.through(along, &reduced)?;
-        let items = self.space.sum(kept, reduced);
-        if self.reducing.is_none() {
-            self.reducing = Some(Reducing {
-                geometry,
-                along,
-                items,
-            });
-            let stage = self.graph.facts[source].stage;
-            self.wish(
-                source,
-                &shape,
-                Demand {
-                    id: source,
-                    map: items,
-                    within: true,
-                },
-                |other| other <= stage,
-            );
-        }
-        Some(items)
-    }
-
-    /// The map along the rows, if the step gives each result of a reduction to the row it came from.
-    fn rows(&mut self, Demand { id, map, .. }: Demand, shape: &Shape, axes: u8) -> Option<MapId> {
-        let still = self.space[map].strides.clone();
-        let along = self.space.counting(|dim| still[dim] == 0);
-        let trailing = still
-            .iter()
-            .skip_while(|&&stride| stride != 0)
-            .all(|&stride| stride == 0);
-        let fits = fits_on_chip(shape, axes)
-            && trailing == is_trailing(shape, axes)
-            && self.space.reach(along) == shape.reduced_size(axes)
-            && self.space.reach(map) == self.graph[id].shape.size();
-        fits.then_some(along)
     }
 
     /// Demands the inputs of a value, if the views between are linear.
@@ -518,142 +439,4 @@ impl<'a, 'g> Fuser<'a, 'g> {
             (id, view) = (self.graph[id].inputs[0], both);
         }
     }
-
-    fn assemble(self) -> Step {
-        let mut step = Step {
-            dims: self.space.dims.clone(),
-            ..Step::default()
-        };
-        let mut emitted = HashMap::default();
-        for sink in &self.sinks {
-            self.emit(&mut step, &mut emitted, sink, DType::Bool);
-        }
-        let dims: Vec<(usize, usize)> = step.dims.iter().copied().zip(0..).collect();
-        match self.reducing {
-            Some(reducing)
-                if step
-                    .code
-                    .iter()
-                    .any(|i| matches!(i.action, Action::Reduce(_))) =>
-            {
-                step.reduced = dims
-                    .iter()
-                    .rev()
-                    .fold(0, |set, dim| set << 1 | u16::from(self.is_reduced(dim.1)));
-                // Walk the items as they lie in memory, or else as the user laid them out.
-                let streamed = step
-                    .code
-                    .iter()
-                    .find_map(|instruction| match instruction.action {
-                        Action::Load(access) => Some(&step.accesses[access])
-                            .filter(|access| access.varies() == step.all()),
-                        _ => None,
-                    });
-                let strides = streamed
-                    .map_or(&self.space[reducing.items].strides, |access| {
-                        &access.strides
-                    })
-                    .clone();
-                step.arrange(Some(&strides));
-            }
-            // The limits came before the reduction, so nothing may move along its dimensions.
-            Some(_) => {
-                let moves = |dim: &&(usize, usize)| {
-                    step.accesses
-                        .iter()
-                        .any(|access| access.strides[dim.1] != 0)
-                };
-                step.select(&dims.iter().filter(moves).copied().collect::<Vec<_>>());
-                step.arrange(None);
-            }
-            None => step.arrange(None),
-        }
-        step
-    }
-
-    /// The instruction that meets a demand. It recurses no deeper than a step has instructions.
-    fn meet(
-        &self,
-        step: &mut Step,
-        emitted: &mut HashMap<Demand, usize>,
-        mut demand: Demand,
-    ) -> usize {
-        loop {
-            if let Some(&index) = emitted.get(&demand) {
-                return index;
-            }
-            match self.supplies[&demand].as_ref().expect("the queue is empty") {
-                Supply::Same(other) => demand = *other,
-                supply => {
-                    let index = self.emit(step, emitted, supply, self.graph[demand.id].dtype);
-                    emitted.insert(demand, index);
-                    return index;
-                }
-            }
-        }
-    }
-
-    fn emit(
-        &self,
-        step: &mut Step,
-        emitted: &mut HashMap<Demand, usize>,
-        supply: &Supply,
-        dtype: DType,
-    ) -> usize {
-        let (action, args, dtype) = match supply {
-            Supply::Same(demand) => return self.meet(step, emitted, *demand),
-            Supply::Param(param) => {
-                step.params.push(*param);
-                (Action::Param(step.params.len() - 1), &[][..], dtype)
-            }
-            Supply::Compute(action, args) => (*action, &args[..], dtype),
-            Supply::Run(
-                action,
-                Place {
-                    slot,
-                    dtype,
-                    map,
-                    jump,
-                },
-                args,
-            ) => {
-                let (offset, strides) = (self.space[*map].offset, self.space[*map].strides.clone());
-                let access = Access {
-                    slot: *slot,
-                    dtype: *dtype,
-                    offset,
-                    strides,
-                    jump: *jump,
-                };
-                (
-                    action(intern(&mut step.accesses, access)),
-                    &args[..],
-                    *dtype,
-                )
-            }
-        };
-        let args = args
-            .iter()
-            .map(|&arg| self.meet(step, emitted, arg))
-            .collect();
-        intern(
-            &mut step.code,
-            Instruction {
-                action,
-                args,
-                dtype,
-                varies: 0,
-            },
-        )
-    }
-}
-
-fn intern<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
-    items
-        .iter()
-        .position(|known| *known == item)
-        .unwrap_or_else(|| {
-            items.push(item);
-            items.len() - 1
-        })
 }

@@ -3,15 +3,18 @@
 //! A value is computed only along the dimensions that it varies along, and is copied out to more
 //! only when a loop needs that. Values that are dense in memory are read and written in place.
 
-use super::pairs;
+mod pairs;
+mod registers;
+mod strides;
+
 use super::program::{FIRST, Kind, Loop, Place, Program, base};
 use super::tiling::Tiling;
 use crate::plan::{Action, DimSet, Instruction, Param, Step};
-use evenkeel_kernels::simd::copy::{Axis, Copier, merged};
+use evenkeel_kernels::simd::copy::Copier;
 use evenkeel_kernels::simd::memory::LINE;
 use evenkeel_kernels::simd::{fold, indexed};
 use foldhash::HashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 type Strides = SmallVec<[isize; 6]>;
 
@@ -109,78 +112,6 @@ impl Context<'_> {
 }
 
 impl Compiler<'_> {
-    /// The wide dimensions among `dims`, outermost first.
-    fn each(&self, dims: DimSet) -> impl DoubleEndedIterator<Item = usize> {
-        self.context
-            .tiling
-            .layout
-            .iter()
-            .copied()
-            .filter(move |dim| (dims & self.wide) >> dim & 1 == 1)
-    }
-
-    fn len(&self, dims: DimSet) -> usize {
-        self.each(dims).map(|dim| self.extents[dim]).product()
-    }
-
-    fn dense_strides(&self, dims: DimSet) -> Strides {
-        let (mut strides, mut stride): (Strides, _) = (smallvec![0; self.extents.len()], 1);
-        for dim in self.each(dims).rev() {
-            strides[dim] = stride;
-            stride *= self.extents[dim] as isize;
-        }
-        strides
-    }
-
-    fn axes(&self, dims: DimSet, from: &[isize], to: &[isize]) -> Vec<Axis> {
-        merged(self.each(dims).map(|dim| Axis {
-            extent: self.extents[dim],
-            from: from[dim],
-            to: to[dim],
-        }))
-    }
-
-    fn is_dense(&self, strides: &[isize], dims: DimSet) -> bool {
-        matches!(
-            self.axes(dims, strides, strides)[..],
-            [] | [Axis { from: 1, .. }]
-        )
-    }
-
-    /// `strides` as `(rows, width, pitch)`, if they are contiguous along `inner` and even along `outer`.
-    fn matrix(
-        &self,
-        strides: &[isize],
-        outer: DimSet,
-        inner: DimSet,
-    ) -> Option<(usize, usize, isize)> {
-        let pitch = match self.axes(outer, strides, strides)[..] {
-            [] => 0,
-            [rows] => rows.from,
-            _ => return None,
-        };
-        self.is_dense(strides, inner)
-            .then(|| (self.len(outer), self.len(inner), pitch))
-    }
-
-    /// The offset of each point along `dims`.
-    fn offsets(&self, strides: &[isize], dims: DimSet) -> Box<[isize]> {
-        let deepen = |offsets: Vec<isize>, dim: usize| {
-            let along =
-                |offset| (0..self.extents[dim] as isize).map(move |at| offset + at * strides[dim]);
-            offsets.into_iter().flat_map(along).collect()
-        };
-        self.each(dims).fold(vec![0], deepen).into()
-    }
-
-    fn register(&mut self, bytes: usize) -> Place {
-        self.registers.push(bytes.next_multiple_of(LINE));
-        Place {
-            base: base::SCRATCH,
-            offset: self.registers.len() - 1,
-        }
-    }
-
     fn access(&self, access: usize) -> Operand {
         let strides = self.context.step.accesses[access].strides.clone();
         Operand {
@@ -513,47 +444,6 @@ impl Compiler<'_> {
         if from.place != to.place {
             let copier = Copier::new(self.axes(sink.varies, &from.strides, &to.strides), size);
             self.push(Kind::Copy(copier), &[to.place, from.place], 0, sink.varies);
-        }
-    }
-
-    /// Gives each register its bytes. One that is written for every tile can reuse a dead one's.
-    fn finish(mut self) -> Program {
-        let Context { step, tiling, .. } = self.context;
-        let looped = step
-            .each(step.all())
-            .filter(|&dim| tiling.tile[dim] < tiling.task[dim])
-            .fold(0, |set, dim| set | 1 << dim);
-        let in_scratch = |place: &&mut Place| place.base == base::SCRATCH;
-        let mut last_use = vec![0; self.registers.len()];
-        for (index, each) in self.loops.iter_mut().enumerate() {
-            each.places
-                .iter_mut()
-                .filter(in_scratch)
-                .for_each(|place| last_use[place.offset] = index);
-        }
-        // Each register's offset, and whether it is free after its last use.
-        let mut assigned: Vec<Option<(usize, bool)>> = vec![None; self.registers.len()];
-        let (mut free, mut scratch): (Vec<(usize, usize)>, _) = (Vec::new(), 0);
-        for (index, each) in self.loops.iter_mut().enumerate() {
-            let (transient, mut dead) = (each.varies & looped == looped, Vec::new());
-            for place in each.places.iter_mut().filter(in_scratch) {
-                let (register, bytes) = (place.offset, self.registers[place.offset]);
-                let (offset, reusable) = assigned[register].get_or_insert_with(|| {
-                    let recycled = free.iter().rposition(|block| transient && block.1 == bytes);
-                    let offset = recycled.map_or(scratch, |at| free.remove(at).0);
-                    scratch = scratch.max(offset + bytes);
-                    (offset, transient)
-                });
-                place.offset = *offset;
-                if last_use[register] == index && std::mem::take(reusable) {
-                    dead.push((*offset, bytes));
-                }
-            }
-            free.append(&mut dead);
-        }
-        Program {
-            loops: self.loops,
-            scratch,
         }
     }
 }
