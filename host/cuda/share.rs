@@ -17,7 +17,12 @@ struct Owner<O> {
 
 impl<O> Drop for Owner<O> {
     fn drop(&mut self) {
-        release(|| self.context.bound(|| { self.owner = None; Ok(()) }));
+        release(|| {
+            self.context.bound(|| {
+                self.owner = None;
+                Ok(())
+            })
+        });
     }
 }
 

@@ -260,5 +260,4 @@ impl Graph {
             self.select(missing, fill, taken)
         })
     }
-
-    /// `value` where `witness` is finite.}
+}

@@ -114,6 +114,7 @@ impl Graph {
         self.cast(count, F64)
     }
 
+    /// `value` where `witness` is finite.
     fn if_finite(&mut self, witness: Id, value: Id, otherwise: Id) -> Id {
         let finite = self.test(Op::is_finite, &[witness]);
         self.select(finite, value, otherwise)
