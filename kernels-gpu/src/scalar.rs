@@ -21,7 +21,13 @@ macro_rules! inlined {
 }
 
 inlined! {
-    pub fn select<T>(mask: bool, x: T, y: T) -> T { core::hint::select_unpredictable(mask, x, y) }
+    pub fn select<T>(mask: bool, x: T, y: T) -> T {
+        cfg_select! {
+            // NVVM would put the hint's operands on the stack.
+            feature = "nvvm" => { if mask { x } else { y } }
+            _ => { core::hint::select_unpredictable(mask, x, y) }
+        }
+    }
 
     pub fn add<T: Arithmetic>(x: T, y: T) -> T { x.plus(y) }
     pub fn sub<T: Arithmetic>(x: T, y: T) -> T { x.minus(y) }
