@@ -48,6 +48,10 @@ fn maps_and_sources() {
     check(&(x.cast::<f32>().cast::<f16>() + f16::ONE).cast(), |at| {
         value(at) + 1
     });
+    check(
+        &(data::<f16>(&[43]).square().sqrt() + f16::ONE).cast(),
+        |at| value(at) + 1,
+    );
     check(&x.cast::<f64>().exp().log().round().cast(), value);
     check(
         &(arange::<i64>(&cpu, 6).reshape([2, 3]).transpose()),
@@ -72,6 +76,9 @@ fn copies() {
         }
         for step in 2..=5 {
             check(&data::<T>(&[45]).slice(s![..;step]), |to| at(to * step));
+            check(&data::<T>(&[step]).broadcast_to([9, step]), |to| {
+                at(to % step)
+            });
             let x = data::<T>(&[step, 9]);
             check(&x.transpose(), |to| at(to % step * 9 + to / step));
         }
@@ -110,6 +117,8 @@ fn reductions() {
     let x = data::<f32>(&[3, 35]);
     check(&x.var(1, 0), |_| 4.0);
     check(&x.nanmax(1), |_| 6.0);
+    check(&x.cast::<f64>().mean(1), |_| 3.0);
+    check(&x.slice(s![0, ..3]).argmax(..), |_| 2);
     check(&x.logsumexp(0).is_finite(), |_| true);
     check(&(&x - x.mean(keep(1))), |at| value(at) as f32 - 3.0);
     check(&x.softmax(0), |_| 1.0 / 3.0);
@@ -124,6 +133,9 @@ fn gathers_and_writes() -> Result<()> {
     check(&x.take_or(0, &picks + 3, -1), |_| -1);
     assert!(x.take(0, &picks - 1).eval().is_err());
 
+    let mut bins = Array::<f32>::zeros(&cpu, [2])?;
+    bins.scatter_add(0, data::<i32>(&[70]).minimum(1), 1.0)?;
+    check(&bins, |at| [10., 60.][at]);
     for len in [3, 70] {
         let mut y = data::<f32>(&[len, 2]);
         let old = y.clone();
