@@ -5,6 +5,7 @@ use crate::Op;
 
 /// What a loop does.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub(super) enum Work {
     /// `f16` to `f32`.
     Widen,
