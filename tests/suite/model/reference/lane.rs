@@ -149,7 +149,7 @@ fn sum(dtype: Dtype, values: &[f64], accuracy: f64, wobble: f64) -> Allowed {
         .filter(|x| x.is_finite())
         .map(|x| x.abs())
         .sum();
-    if magnitude.is_infinite() {
+    if (magnitude * (1.0 + accuracy)).is_infinite() {
         // Whether a partial sum of `f64` overflows depends on the order.
         return Anything;
     }
