@@ -3,7 +3,7 @@
 use super::layout::{Mode, Recipe};
 use super::parameters::Words;
 use super::splice::{Section, Splicer, Value, Values};
-use crate::plan::{Action, DimSet, Instruction};
+use crate::plan::{Action, DimSet, Instruction, dims_in};
 use evenkeel_kernels::Function;
 
 /// Where one element of a tile is.
@@ -46,10 +46,6 @@ pub(super) struct Wiring<'a> {
 }
 
 impl Wiring<'_> {
-    pub fn all(&self) -> DimSet {
-        (1 << self.recipe.rank) - 1
-    }
-
     pub fn one(&mut self, name: &str, arguments: &[Value]) -> Value {
         self.splicer.pure(name, arguments)[0]
     }
@@ -97,13 +93,9 @@ impl Wiring<'_> {
         (results[0], results[1])
     }
 
-    fn each(&self, dims: DimSet) -> impl DoubleEndedIterator<Item = usize> + use<> {
-        (0..self.recipe.rank).filter(move |dim| dims >> dim & 1 == 1)
-    }
-
     /// Places a point at a row-major position along some dimensions.
     pub fn place(&mut self, point: &mut Point, dims: DimSet, mut position: Value, live: Value) {
-        for dim in self.each(dims).rev() {
+        for dim in dims_in(dims).rev() {
             let outermost = dim == dims.trailing_zeros() as usize;
             let (rest, along) = if outermost {
                 (position, position)
@@ -117,10 +109,10 @@ impl Wiring<'_> {
 
     /// Whether a point is inside the step along some dimensions.
     fn live(&mut self, point: &Point, dims: DimSet) -> Value {
-        if dims == self.all() && dims != 0 {
+        if dims == self.recipe.all && dims != 0 {
             return point.live;
         }
-        let mut lives: Vec<Value> = self.each(dims).map(|dim| point.dims[dim].1).collect();
+        let mut lives: Vec<Value> = dims_in(dims).map(|dim| point.dims[dim].1).collect();
         lives.dedup();
         lives
             .into_iter()
@@ -130,7 +122,7 @@ impl Wiring<'_> {
     /// The address of an access at a point, in units of `size`.
     fn address(&mut self, access: usize, point: &Point, size: usize) -> Value {
         let word = self.words.access(access);
-        let mut dims: Vec<usize> = self.each(self.recipe.accesses[access].varies).collect();
+        let mut dims: Vec<usize> = dims_in(self.recipe.accesses[access].varies).collect();
         // What does not change in the loop is summed first, and so only once.
         dims.sort_by_key(|&dim| self.splicer.section_of(point.dims[dim].0));
         let offset = dims.into_iter().fold(Value::Literal(0), |offset, dim| {

@@ -10,6 +10,8 @@ mod schedule;
 mod space;
 mod step;
 
+#[cfg(feature = "cuda")]
+pub(crate) use step::dims_in;
 pub(crate) use step::{Access, Action, DimSet, Instruction, Param, Step};
 
 use crate::expr::node::Term;

@@ -7,6 +7,11 @@ use smallvec::SmallVec;
 /// A set of a step's dimensions, as bits.
 pub(crate) type DimSet = u16;
 
+/// The dimensions in a set, outermost first.
+pub(crate) fn dims_in(set: DimSet) -> impl DoubleEndedIterator<Item = usize> + Clone {
+    (0..(DimSet::BITS - set.leading_zeros()) as usize).filter(move |dim| set >> dim & 1 == 1)
+}
+
 /// One launch. No dimension has size 0 or 1, and the last is the one to walk fastest.
 #[derive(Debug, Default)]
 pub(crate) struct Step {
@@ -113,9 +118,9 @@ impl Step {
         self.all() & !self.reduced
     }
 
-    /// The dimensions in a set, outermost first.
+    /// Those of its dimensions that are in a set, outermost first.
     pub fn each(&self, set: DimSet) -> impl DoubleEndedIterator<Item = usize> + Clone + use<> {
-        (0..self.dims.len()).filter(move |dim| set >> dim & 1 == 1)
+        dims_in(set & self.all())
     }
 
     /// The number of points along a set of dimensions.

@@ -25,7 +25,7 @@ impl Writer<'_> {
             self.operand("tile", self.tile, self.tile),
         );
         let w = &mut self.wiring;
-        let ([points, ..], all, tile) = (w.sizes(), w.all(), w.recipe.tile);
+        let ([points, ..], all, tile) = (w.sizes(), w.recipe.all, w.recipe.tile);
         let (period, advance) = (field!(w, Flat.period), field!(w, Flat.advance));
         let pack = |index: usize| {
             let turn = w.scale(index, 1, turn);
@@ -72,7 +72,7 @@ impl Writer<'_> {
         let (last, tile, mut base) = (w.recipe.rank - 1, w.recipe.tile, w.point());
         w.place(
             &mut base,
-            w.all() & !(1 << last | 1 << down),
+            w.recipe.all & !(1 << last | 1 << down),
             matrix,
             Value::TRUE,
         );

@@ -22,7 +22,7 @@ impl Writer<'_> {
         let (groups, pitch, kept) = (
             field!(w, Rows.groups),
             field!(w, Rows.pitch),
-            w.all() & !reduced,
+            w.recipe.all & !reduced,
         );
         let (mut rows, mut starts, mut packs) = (Vec::new(), Vec::new(), Vec::new());
         for index in 0..tile.rows {
@@ -182,7 +182,7 @@ impl Writer<'_> {
         let (width, depth, kept) = (
             field!(w, Columns.width),
             field!(w, Columns.depth),
-            w.all() & !reduced,
+            w.recipe.all & !reduced,
         );
         // Each lane's row and column among the block's, and whether it has them.
         let cell = |index: usize| {

@@ -25,6 +25,7 @@ pub(super) const TICKETS: usize = 8192;
 pub(super) struct Recipe {
     pub code: Vec<Instruction>,
     pub rank: usize,
+    pub all: DimSet,
     pub reduced: DimSet,
     pub accesses: Vec<Touch>,
     pub params: usize,
@@ -163,6 +164,7 @@ impl Chooser<'_> {
             Recipe {
                 code,
                 rank,
+                all: step.all(),
                 reduced,
                 accesses,
                 params,
