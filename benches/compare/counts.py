@@ -1,11 +1,12 @@
 """Counts what each workload costs on the CUDA path, with no GPU, as a Markdown table.
 
 Run it under the cudasim driver, with ptxas, nvdisasm and valgrind on PATH. Sectors are counted
-per warp request over all operands, so a small operand that a cache would hold counts each time.
+per warp request, so a small operand that a cache would hold counts each time that it is read.
 """
 
 import argparse
 import json
+import math
 import os
 import re
 import subprocess
@@ -14,11 +15,15 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import sass
+from cases import Case, load_cases
 from ours import Evenkeel, build_workloads
 from tables import table
 
 SECTOR_BYTES = 32
+# An operand is large if it has at least this share of its case's elements.
+LARGE = 1 / 8
 
 HOST_CALLS = 8
 
@@ -32,8 +37,10 @@ DEVICE_HEADER = [
     "Stack, spill bytes",
     "Widest load, store (bits)",
     "Load bytes in flight per thread",
-    "Sectors touched / needed",
-    "Atomics per block",
+    "Sectors touched / needed: large inputs",
+    "Large result",
+    "All operands",
+    "Global atomics per block",
     "Bytes allocated beyond the result",
 ]
 HOST_HEADER = ["Case", "Host instructions per warm call", "Driver calls per warm call"]
@@ -45,6 +52,39 @@ def repeat(
     command = [*wrapper, str(evenkeel.binary), "repeat", str(calls), f"cuda/{name}"]
     settings = os.environ | {"CUDASIM_PTXAS": ""} | environment
     return json.loads(subprocess.check_output(command, env=settings))
+
+
+def describe(evenkeel: Evenkeel, name: str) -> Case:
+    with tempfile.TemporaryDirectory() as folder:
+        evenkeel.export([name], Path(folder))
+        return load_cases(Path(folder))[0]
+
+
+def sector_ratios(case: Case, read: int, written: int, result_bytes: int) -> list[str]:
+    """Sectors touched over sectors needed: of the large inputs, of a large result, and of all.
+
+    The trace tells reads from writes, but not one input from another. So the large inputs are
+    charged with every read, which gives only a bound if there are small ones too.
+    """
+
+    def ratio(sectors: int, needed_bytes: int) -> str:
+        return f"{sectors * SECTOR_BYTES / needed_bytes:.2f}" if needed_bytes else "-"
+
+    def is_large(shape: list[int]) -> bool:
+        return math.prod(shape) >= case.elements * LARGE
+
+    large = small = 0
+    for each in case.inputs:
+        size = math.prod(each["shape"]) * np.dtype(each["dtype"]).itemsize
+        if is_large(each["shape"]):
+            large += size
+        else:
+            small += size
+    return [
+        ("< " if large and small else "") + ratio(read, large),
+        ratio(written, result_bytes if is_large(case.shape) else 0),
+        ratio(read + written, large + small + result_bytes),
+    ]
 
 
 def device_row(evenkeel: Evenkeel, name: str, folder: Path) -> list[object]:
@@ -63,8 +103,8 @@ def device_row(evenkeel: Evenkeel, name: str, folder: Path) -> list[object]:
         if any(launch["kernel"] == kernel.name for launch in launches)
     ]
 
-    def total(*fields: str) -> int:
-        return sum(launch[field] for launch in launches for field in fields)
+    def total(field: str) -> int:
+        return sum(launch[field] for launch in launches)
 
     def each(template: str) -> str:
         return "; ".join(template.format(kernel) for kernel in kernels)
@@ -76,7 +116,10 @@ def device_row(evenkeel: Evenkeel, name: str, folder: Path) -> list[object]:
         launch["block"][0] * launch["block"][1] * launch["block"][2]
         for launch in launches
     ]
-    touched = total("sectors_read", "sectors_written") * SECTOR_BYTES
+    sectors = total("sectors_read"), total("sectors_written")
+    atomics = max(
+        launch["global_atomics"] / math.prod(launch["grid"]) for launch in launches
+    )
     return [
         name,
         len(launches),
@@ -89,8 +132,8 @@ def device_row(evenkeel: Evenkeel, name: str, folder: Path) -> list[object]:
         each("{0.stack_bytes}, {0.spill_bytes}"),
         each("{0.load_bits}, {0.store_bits}"),
         each("{0.bytes_in_flight}"),
-        f"{touched / (run['input_bytes'] + run['result_bytes']):.2f}",
-        f"{total('global_atomics') / sum(blocks):.4g}",
+        *sector_ratios(describe(evenkeel, name), *sectors, run["result_bytes"]),
+        f"{atomics:.4g}",
         max(run["allocated_bytes"] - run["result_bytes"], 0),
     ]
 

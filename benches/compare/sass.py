@@ -50,7 +50,7 @@ def bytes_in_flight(code: Sequence[tuple[str, str]]) -> int:
 
 def tile_path(section: str) -> int:
     """The instructions on the shortest way through one turn of a thread's loop, or through a
-    kernel with none, that passes its widest loads and stores. Such a way skips the code for
+    kernel with none, that passes its widest loads, stores and atomics. Such a way skips the code for
     partial packs, unusual divisions and overflows, and goes round no inner loop."""
     code: list[str] = []
     labels: dict[str, int] = {}
@@ -67,7 +67,7 @@ def tile_path(section: str) -> int:
         if (jump := re.search(r"BRA.*\((\.L\w+)\)", text))
     }
     needed: set[int] = set()
-    for kind in (r"LDG\.\S*CONSTANT", r"STG\.", r"RED", r"ATOMG\.E\.ADD\.F64"):
+    for kind in (r"LDG\.\S*CONSTANT", r"STG\.", r"RED", r"ATOMG\.E\.ADD\.F64", "ATOMS"):
         widths = {
             at: bits(found[0])
             for at, text in enumerate(code)

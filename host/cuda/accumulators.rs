@@ -66,6 +66,8 @@ impl Wiring<'_> {
     ) {
         const BATCH: usize = 16;
         for (index, batch) in items.chunks(BATCH).enumerate() {
+            // The items come before their masks, which would not all stay in predicate registers.
+            batch.iter().for_each(|&[item, _]| self.splicer.force(item));
             let count = batch.len().next_power_of_two().max(4);
             let mut arguments = batch.concat();
             arguments.resize(2 * count, Value::FALSE);

@@ -21,6 +21,7 @@ impl Words {
     pub fn of(recipe: &Recipe) -> Self {
         let sizes = match recipe.class {
             Class::Flat { .. } => size_of::<walk::Flat>(),
+            Class::Bins { .. } => size_of::<walk::Bins>(),
             Class::Tiles { .. } => size_of::<walk::Tiles>(),
             Class::Rows { .. } => size_of::<walk::Rows>(),
             Class::Columns { .. } => size_of::<walk::Columns>(),

@@ -35,10 +35,12 @@ tuning! {
     map_elements = 16, [4, 8, 16, 32];
     /// The same, for one that reduces them.
     reduce_elements = 16, [4, 8, 16, 32];
-    /// Blocks per multiprocessor, when blocks share the items of a reduction.
+    /// Blocks per multiprocessor, when blocks share the items of a reduction or a binned scatter.
     reduce_blocks = 4, 1..=32;
     /// The most tiles that a thread takes while it holds a broadcast operand in registers.
     broadcast_turns = 16, 1..=64;
+    /// The fewest items for each element of its target that make a block scatter to shared memory.
+    bin_items = 4, 1..=1_000_000;
     /// Bits of index arithmetic where 32 would do. Tests set 64 to reach that code with small arrays.
     index_bits = 32, [32, 64];
 }

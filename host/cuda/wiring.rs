@@ -1,6 +1,6 @@
 //! Wires up a step's instructions for the elements of a thread's tile, wherever those are.
 
-use super::layout::{Mode, Recipe};
+use super::layout::{Class, Mode, Recipe};
 use super::parameters::Words;
 use super::splice::{Section, Splicer, Value, Values};
 use crate::plan::{Action, DimSet, Instruction, dims_in};
@@ -20,8 +20,24 @@ pub(super) struct Point {
 pub(super) struct Pack {
     pub points: Vec<Point>,
     pub ragged: Option<Ragged>,
-    /// Where a transposed operand is read for it.
-    pub mirror: Option<Point>,
+    pub mirror: Option<Mirror>,
+}
+
+/// How a pack of one element gets its part of a transposed operand, through shared memory.
+#[derive(Clone)]
+pub(super) struct Mirror {
+    /// The element that this thread reads, for some other thread, and its cell.
+    pub point: Point,
+    pub from: Cell,
+    /// The cell of the pack's own element.
+    pub to: Cell,
+}
+
+/// An element of shared memory, as the sum of a thread's index and a constant.
+#[derive(Clone, Copy)]
+pub(super) struct Cell {
+    pub index: Value,
+    pub offset: usize,
 }
 
 /// A pack that may be partial.
@@ -120,7 +136,7 @@ impl Wiring<'_> {
     }
 
     /// The address of an access at a point, in units of `size`.
-    fn address(&mut self, access: usize, point: &Point, size: usize) -> Value {
+    pub fn address(&mut self, access: usize, point: &Point, size: usize) -> Value {
         let word = self.words.access(access);
         let mut dims: Vec<usize> = dims_in(self.recipe.accesses[access].varies).collect();
         // What does not change in the loop is summed first, and so only once.
@@ -132,8 +148,13 @@ impl Wiring<'_> {
         self.offset_address(access, offset, size)
     }
 
+    /// The address of an access's first element.
+    pub fn base(&mut self, access: usize) -> Value {
+        self.splicer.parameter(self.words.access(access), true)
+    }
+
     fn offset_address(&mut self, access: usize, offset: Value, size: usize) -> Value {
-        let base = self.splicer.parameter(self.words.access(access), true);
+        let base = self.base(access);
         self.index("address", &[base, offset, size.into()])[0]
     }
 
@@ -208,7 +229,7 @@ impl Wiring<'_> {
                 Mode::Transposed => column.extend(
                     pack.mirror
                         .iter()
-                        .map(|mirror| self.load_one(access, mirror)),
+                        .map(|mirror| self.load_one(access, &mirror.point)),
                 ),
                 _ => column.extend(points.iter().map(|point| self.load_one(access, point))),
             }
@@ -225,6 +246,31 @@ impl Wiring<'_> {
         let value = self.one(&format!("load_{}", touch.size), &arguments);
         self.splicer.force(value);
         value
+    }
+
+    /// Trades the values loaded at the packs' mirrors for those at their points.
+    fn transpose(&mut self, section: Section, packs: &[Pack], loaded: &[Value]) -> Column {
+        let (bits, mirrors) = (loaded[0].bits(), || {
+            packs.iter().flat_map(|pack| &pack.mirror)
+        });
+        let slot = |w: &mut Self, cell: Cell| {
+            let index = w.index("low", &[cell.index]);
+            [w.one(&format!("cell_{bits}"), &index), cell.offset.into()]
+        };
+        for (mirror, &value) in mirrors().zip(loaded) {
+            let [cell, past] = slot(self, mirror.from);
+            self.splicer
+                .run(section, &format!("stage_{bits}"), &[cell, past, value], &[]);
+        }
+        self.splicer.run(section, "barrier", &[], &[]);
+        let unstage = |mirror: &Mirror| {
+            let slot = slot(self, mirror.to);
+            self.splicer
+                .run(section, &format!("unstage_{bits}"), &slot, &[])[0]
+        };
+        let column = mirrors().map(unstage).collect();
+        self.splicer.run(section, "barrier", &[], &[]);
+        column
     }
 
     /// Wires the instructions that `roots` need, but for those whose `columns` are given. All the
@@ -262,14 +308,8 @@ impl Wiring<'_> {
                 .collect();
             columns[index] = Some(match instruction.action {
                 Action::Load(access) if self.recipe.accesses[access].mode == Mode::Transposed => {
-                    let (loaded, name) = (
-                        columns[index].take().unwrap_or_default(),
-                        format!("transpose_{}", bits(instruction)),
-                    );
-                    loaded
-                        .chunks(self.recipe.tile.packs)
-                        .flat_map(|square| self.splicer.run(section, &name, square, &[]))
-                        .collect()
+                    let loaded = columns[index].take().unwrap_or_default();
+                    self.transpose(section, packs, &loaded)
                 }
                 Action::Load(_) => continue,
                 Action::Reduce(_) => reduce(self, index, args[0]),
@@ -308,7 +348,7 @@ impl Wiring<'_> {
             Action::Apply(Function::Normal(_)) => self.one(&format!("normal_{dtype:?}"), args),
             Action::Bound(None) => self.one("bound", args),
             Action::Bound(Some(flag)) => {
-                let flag = self.splicer.parameter(self.words.access(flag), true);
+                let flag = self.base(flag);
                 let index = self.one("check", &[args[0], args[1], flag, live]);
                 self.splicer.force(index);
                 index
@@ -320,7 +360,7 @@ impl Wiring<'_> {
                 value
             }
             Action::Claim(table) => {
-                let table = self.splicer.parameter(self.words.access(table), true);
+                let table = self.base(table);
                 self.one("claim", &[table, args[0], args[1], live])
             }
             Action::Load(_)
@@ -348,7 +388,7 @@ impl Wiring<'_> {
             .filter_map(|&arg| columns[arg].as_ref())
             .collect();
         let (size, lanes) = (sink.dtype.size(), self.recipe.tile.lanes);
-        let (store, scatter) = (format!("store_{size}"), format!("scatter_{:?}", sink.dtype));
+        let store = format!("store_{size}");
         let (mut position, mut run) = (0, Values::from_slice(&[Value::FALSE; 2]));
         for pack in packs {
             if let Action::Store(access) = sink.action
@@ -380,13 +420,8 @@ impl Wiring<'_> {
                     }
                     _ => unreachable!("that is no sink"),
                 };
-                if let Action::ScatterAdd(_) = sink.action {
-                    run = self.splicer.run(
-                        section,
-                        &scatter,
-                        &[run[0], run[1], address, live, value],
-                        &[],
-                    );
+                if let Action::ScatterAdd(access) = sink.action {
+                    run = self.scatter(section, sink, access, &run, [address, live, value]);
                 } else {
                     self.splicer
                         .run(section, &store, &[address, live, value], &[]);
@@ -394,14 +429,32 @@ impl Wiring<'_> {
                 position += 1;
             }
         }
-        if let Action::ScatterAdd(_) = sink.action {
-            self.splicer.run(
-                section,
-                &scatter,
-                &[run[0], run[1], Value::FALSE, Value::FALSE, Value::FALSE],
-                &[],
-            );
+        if let Action::ScatterAdd(access) = sink.action {
+            self.scatter(section, sink, access, &run, [Value::FALSE; 3]);
         }
+    }
+
+    /// Hands a scatter's run of equal addresses an item: an address, whether it is live, and a value.
+    fn scatter(
+        &mut self,
+        section: Section,
+        sink: &Instruction,
+        access: usize,
+        run: &[Value],
+        item: [Value; 3],
+    ) -> Values {
+        let target = self.base(access);
+        let (name, to_bins) = match self.recipe.class {
+            Class::Bins { .. } => ("bin", Some(self.one("to_bins", &[target]))),
+            _ => ("scatter", None),
+        };
+        let arguments = [run, &item, to_bins.as_slice()].concat();
+        self.splicer.run(
+            section,
+            &format!("{name}_{:?}", sink.dtype),
+            &arguments,
+            &[],
+        )
     }
 }
 

@@ -2,10 +2,8 @@
 
 /// Threads in a block, except where a long row stays in registers.
 pub const BLOCK: u32 = 256;
-/// The side of the squares that [`Tiles`] transposes.
-pub const SIDE: u32 = 32;
-/// How many of those a block takes, side by side.
-pub const SQUARES: u32 = 2;
+/// The bytes in which global memory is read and written.
+pub const SECTOR: u32 = 32;
 
 /// Defines structs of words, which are copied to a kernel as they are.
 macro_rules! parameters {
@@ -46,12 +44,24 @@ parameters! {
         pub advance: u64,
     }
 
-    /// The walk for a transposed operand: a block takes [`SQUARES`] squares of a matrix.
+    /// The flat walk of a scatter, in which each block adds to its own bins in shared memory.
+    pub struct Bins {
+        /// The walk over the items, whose period is a block's packs.
+        pub flat: Flat,
+        /// The bins: one for each element of the target.
+        pub len: u64,
+    }
+
+    /// The walk for a transposed operand: a block takes a rectangle of a matrix.
     pub struct Tiles {
         /// Blocks across a matrix.
         pub across: Divisor,
         /// Blocks down a matrix.
         pub down: Divisor,
+        /// The columns that a block takes.
+        pub width: u64,
+        /// The rows that it takes.
+        pub height: u64,
     }
 
     /// The walk in which a group of threads reduces each row.

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use evenkeel::{Array, Device, Element, Expr, Result, arange, eval, f16, s, uniform};
+use evenkeel::{Array, Device, Element, Expr, Number, Result, arange, eval, f16, s, uniform};
 
 use crate::harness::{assert_values, counting, vector};
 use crate::simulator::{self, Trace, announce, gpu};
@@ -64,6 +64,48 @@ fn assert_reads_once(trace: &Trace, bytes: usize) {
     );
 }
 
+/// Asserts that a count of 32-byte sectors is at most 1.15 times what so many bytes fill.
+#[track_caller]
+fn assert_few_sectors(sectors: usize, bytes: usize, shape: [usize; 2]) {
+    let ratio = (sectors * 32) as f64 / bytes as f64;
+    assert!((1.0..=1.15).contains(&ratio), "{ratio} at {shape:?}");
+}
+
+fn ones<T: Number>(device: &Device, shape: [usize; 2]) -> Result<Array<T>> {
+    Array::<f32>::full(device, 1.0, shape)?.cast().eval()
+}
+
+fn check_column_sectors<T: Number>(device: &Device) -> Result<()> {
+    for columns in [
+        3, 33, 63, 65, 101, 127, 129, 187, 249, 257, 373, 751, 1025, 2047, 9999,
+    ] {
+        let shape = [(1_000_000 / columns) | 1, columns];
+        let x = ones::<T>(device, shape)?;
+        let trace = Trace::of(device, || x.max(0).eval())?.1;
+        assert_few_sectors(
+            trace.total("launch", "sectors_read"),
+            x.len() * size_of::<T>(),
+            shape,
+        );
+    }
+    Ok(())
+}
+
+fn check_transposed_sectors<T: Number>(device: &Device) -> Result<()> {
+    for shape in [[141, 193], [193, 255], [257, 141], [321, 323]] {
+        let (a, b) = (
+            ones::<T>(device, shape)?,
+            ones::<T>(device, [shape[1], shape[0]])?,
+        );
+        for (inputs, x) in [(1, b.transpose()), (2, &a + b.transpose())] {
+            let (trace, bytes) = (assert_one_pass(device, &x), a.len() * size_of::<T>());
+            assert_few_sectors(trace.total("launch", "sectors_read"), inputs * bytes, shape);
+            assert_few_sectors(trace.total("launch", "sectors_written"), bytes, shape);
+        }
+    }
+    Ok(())
+}
+
 /// What a CUDA tool prints, or `None` if it is not installed.
 fn tool(name: &str, arguments: &[&str], file: &Path) -> Option<String> {
     let output = Command::new(name).args(arguments).arg(file).output().ok()?;
@@ -121,6 +163,35 @@ simulated! {
         assert_machine_code(&["LDG.E.128", "STG.E.128"]);
     }
 
+    fn columns_of_odd_rows_touch_few_extra_sectors() {
+        let device = gpu();
+        check_column_sectors::<f16>(&device)?;
+        check_column_sectors::<f32>(&device)?;
+        check_column_sectors::<f64>(&device)?;
+    }
+
+    fn transposing_odd_sides_touches_few_extra_sectors() {
+        let device = gpu();
+        check_transposed_sectors::<f32>(&device)?;
+        check_transposed_sectors::<f64>(&device)?;
+        assert_machine_code(&[]);
+    }
+
+    fn a_large_mask_among_small_operands_touches_few_extra_sectors() {
+        let device = gpu();
+        for shape in [[1024, 512], [701, 751]] {
+            let [rows, columns] = shape.map(|len| arange::<i32>(&device, len).eval().unwrap());
+            let matches = rows.expand_dims(1).equal(&columns).cast::<f32>();
+            let [mask, other] = [1, 2].map(|seed| random(&device, seed, &shape).less(0.5).eval().unwrap());
+            // A second mask leaves the walk as it is, so the difference is that mask's.
+            let [with, without] = [&mask & &other, other.into()]
+                .map(|mask| assert_one_pass(&device, &evenkeel::where_(mask, &matches, -1f32)));
+            assert_eq!(with.blocks(), without.blocks());
+            let read = with.total("launch", "sectors_read") - without.total("launch", "sectors_read");
+            assert_few_sectors(read, mask.len(), shape);
+        }
+    }
+
     fn a_row_that_fits_on_chip_is_read_once() {
         let device = gpu();
         for shape in [[2000, 3], [100, 33], [20, 1000], [3, 16_000]] {
@@ -172,11 +243,26 @@ simulated! {
         let device = gpu();
         for (distinct, most) in [(1, LEN / 128), (4, LEN / 8)] {
             let picks = arange::<i32>(&device, LEN).safe_rem(distinct).eval()?;
-            let mut bins = Array::<f32>::zeros(&device, [4])?;
+            // Too many for shared memory.
+            let mut bins = Array::<f32>::zeros(&device, [LEN])?;
             let trace = Trace::of(&device, || bins.scatter_add(0, &picks, 1.0))?.1;
             assert!(trace.total("launch", "global_atomics") <= most, "{trace:?}");
             assert_eq!(bins.to_vec()?[0], LEN as f32 / distinct as f32);
         }
+    }
+
+    fn a_block_adds_to_each_element_of_a_small_target_once() {
+        const LEN: usize = 1 << 19;
+        let device = gpu();
+        for (len, touched) in [(1024, 1024), (1024, 64), (6143, 4096)] {
+            let picks = arange::<i32>(&device, LEN).safe_rem(touched as i32).eval()?;
+            let mut bins = Array::<f32>::zeros(&device, [len])?;
+            let trace = Trace::of(&device, || bins.scatter_add(0, &picks, 1.0))?.1;
+            let atomics = trace.total("launch", "global_atomics");
+            assert!(atomics <= trace.blocks() * touched && atomics <= LEN / 8, "{trace:?}");
+            assert_eq!(bins.to_vec()?[..touched], vec![(LEN / touched) as f32; touched]);
+        }
+        assert_machine_code(&[]);
     }
 
     fn explain_nan_downloads_only_single_elements() {

@@ -1,8 +1,8 @@
 //! Every way of walking memory, at the sizes where a pack, warp, block or tile ends.
 
-use evenkeel::{Device, Result, s};
+use evenkeel::{Array, Device, Result, s};
 
-use crate::harness::{boundary_sizes, vector};
+use crate::harness::{array, assert_fails, assert_values, boundary_sizes, vector};
 use crate::model::{Cut, Dtype, Fill, Map, Op, Reduce, Rng, Term, check, check_together};
 
 on_each_device!(
@@ -12,15 +12,21 @@ on_each_device!(
     misaligned_targets_keep_their_neighbours,
     broadcast_operands_carry_across_rows,
     transposed_operands_cover_partial_tiles,
+    transposed_operands_start_anywhere_in_a_sector,
     strided_and_reversed_operands_step_correctly,
     rank_8_walks_every_axis,
     whole_reductions_count_each_element_once,
     row_reductions_count_each_element_once,
     column_reductions_count_each_element_once,
+    odd_columns_sum_to_the_same_bits_at_every_offset,
     skinny_reductions_keep_their_columns_apart,
     every_subset_of_axes_reduces,
     reductions_read_through_views,
     rows_are_mapped_by_their_own_reduction,
+    many_items_scatter_into_few_elements,
+    many_rows_scatter_along_either_axis,
+    a_long_scatter_keeps_the_signs_of_zeros,
+    a_long_scatter_with_a_bad_index_changes_nothing,
     work_split_among_threads_has_no_seams,
     results_beyond_the_cache_are_written_whole,
 );
@@ -165,6 +171,31 @@ fn transposed_operands_cover_partial_tiles(device: &Device) {
     }
 }
 
+fn transposed_operands_start_anywhere_in_a_sector(device: &Device) {
+    let part = |dtype, [rows, columns]: [usize; 2], offset| {
+        input(dtype, &[rows, columns + 32]).slice(&[Cut::WHOLE, Cut::span(offset, columns)])
+    };
+    for dtype in WIDTHS {
+        for (offset, [rows, columns]) in [(1, [129, 67]), (7, [64, 128]), (29, [17, 65])] {
+            let transposed = part(dtype, [columns, rows], offset).then(Op::Transpose);
+            check(
+                device,
+                &difference(&part(dtype, [rows, columns], 32 - offset), &transposed),
+            );
+        }
+    }
+    // Operands of two widths take turns with one buffer, and a heavy program has a smaller tile.
+    let [narrow, wide] =
+        [Dtype::U8, Dtype::F64].map(|dtype| part(dtype, [67, 131], 3).then(Op::Transpose));
+    let mixed = difference(&narrow.then(Op::Cast(Dtype::F64)), &wide);
+    let operands = (0..6).map(|offset| part(Dtype::F64, [131, 67], offset));
+    check(device, &mixed);
+    check(
+        device,
+        &operands.fold(mixed, |rest, x| difference(&rest, &x)),
+    );
+}
+
 fn strided_and_reversed_operands_step_correctly(device: &Device) {
     for dtype in [Dtype::U8, Dtype::F32] {
         for steps in [[1, -1], [-1, 1], [-1, -1], [2, 1], [1, 2], [-3, 2]] {
@@ -213,10 +244,29 @@ fn column_reductions_count_each_element_once(device: &Device) {
     for shape in wide
         .chain(tall)
         .chain(MATRICES)
-        .chain([[2049, 64], [300, 260]])
+        .chain([[2049, 64], [300, 260], [37, 4099]])
+        .chain([65, 68, 124, 127, 129, 249, 255, 257, 751].map(|len| [131, len]))
     {
         check_reductions(device, &shape, &[0], |x| x);
     }
+}
+
+fn odd_columns_sum_to_the_same_bits_at_every_offset(device: &Device) -> Result<()> {
+    let mut rng = Rng::new(3);
+    for columns in [101, 129, 751] {
+        // Terms of many magnitudes make the result depend on the order of addition.
+        let term = |_| (rng.signed_unit() * f64::from(1 << rng.below(30))) as f32;
+        let values: Vec<f32> = (0..301 * columns).map(term).collect();
+        let at_offset = |offset: usize| {
+            let padded = vector(device, &[&vec![0.0; offset][..], &values].concat());
+            padded.slice(s![offset..]).reshape([301, columns]).sum(0)
+        };
+        let aligned = at_offset(0).to_vec()?;
+        for offset in [1, 2, 4, 7] {
+            assert_values(&at_offset(offset), &aligned);
+        }
+    }
+    Ok(())
 }
 
 fn skinny_reductions_keep_their_columns_apart(device: &Device) {
@@ -271,6 +321,97 @@ fn rows_are_mapped_by_their_own_reduction(device: &Device) {
             device,
             &difference(&x, &x.reduce_keeping(Reduce::Max, &[0])),
         );
+    }
+}
+
+/// The lengths lie on each side of those at which a GPU block's shared memory grows, and ends.
+fn many_items_scatter_into_few_elements(device: &Device) -> Result<()> {
+    let mut rng = Rng::new(4);
+    for (len, count) in [
+        (1, 5),
+        (3, 4097),
+        (257, 70_001),
+        (1024, 70_001),
+        (1025, 140_001),
+        (6143, 400_001),
+        (6144, 400_001),
+    ] {
+        // Stretches of scattered indices, of the last alone, of runs, and of mostly the first.
+        let index = |at: usize| match at / 1000 % 4 {
+            0 => rng.below(len),
+            1 => len - 1,
+            2 => at / 3 % len,
+            _ => rng.below(len) * rng.below(2),
+        };
+        let indices: Vec<u32> = (0..count).map(index).map(|index| index as u32).collect();
+        // Small whole numbers add exactly, in any order.
+        let values: Vec<i32> = (0..count).map(|_| rng.below(21) as i32 - 10).collect();
+        let mut expected: Vec<i32> = (0..len as i32).collect();
+        let mut whole = vector(device, &expected);
+        let mut float = whole.cast::<f32>().eval()?;
+        for (&index, value) in indices.iter().zip(&values) {
+            expected[index as usize] += value;
+        }
+        let (indices, values) = (vector(device, &indices), vector(device, &values));
+        whole.scatter_add(0, &indices, &values)?;
+        float.scatter_add(0, &indices, values.cast::<f32>())?;
+        assert_values(&whole, &expected);
+        assert_values(
+            &float,
+            &expected.iter().map(|&sum| sum as f32).collect::<Vec<_>>(),
+        );
+    }
+    Ok(())
+}
+
+fn many_rows_scatter_along_either_axis(device: &Device) -> Result<()> {
+    let (len, width, count) = (13, 7, 3001);
+    let indices: Vec<i64> = (0..count).map(|at| (at * at % len) as i64).collect();
+    let values: Vec<i64> = (0..(count * width) as i64).collect();
+    let mut expected = vec![0; len * width];
+    for (at, value) in values.iter().enumerate() {
+        expected[indices[at / width] as usize * width + at % width] += value;
+    }
+    let (indices, values) = (
+        vector(device, &indices),
+        array(device, &values, &[count, width]),
+    );
+    let mut rows = Array::<i64>::zeros(device, [len, width])?;
+    let mut columns = Array::<i64>::zeros(device, [width, len])?;
+    rows.scatter_add(0, &indices, &values)?;
+    columns.scatter_add(1, &indices, values.transpose())?;
+    assert_values(&rows, &expected);
+    assert_values(&columns.transpose(), &expected);
+    Ok(())
+}
+
+/// A sum is -0 only if every term is.
+fn a_long_scatter_keeps_the_signs_of_zeros(device: &Device) -> Result<()> {
+    const INFINITY: f64 = f64::INFINITY;
+    let items = [
+        (0, -0.0),
+        (1, 0.0),
+        (2, 1.0),
+        (2, -1.0),
+        (3, -0.0),
+        (4, INFINITY),
+        (4, -INFINITY),
+    ];
+    let (indices, values): (Vec<i32>, Vec<f64>) = items.repeat(2000).into_iter().unzip();
+    let mut target = vector(device, &[-0.0, -0.0, -0.0, 0.0, 0.0, -0.0]);
+    target.scatter_add(0, vector(device, &indices), vector(device, &values))?;
+    assert_values(&target, &[-0.0, 0.0, 0.0, 0.0, f64::NAN, -0.0]);
+    Ok(())
+}
+
+fn a_long_scatter_with_a_bad_index_changes_nothing(device: &Device) {
+    let mut target = vector(device, &[1f32; 100]);
+    for bad in [100, -1, 1 << 29, 1 << 32, i64::MIN] {
+        let mut indices: Vec<i64> = (0..20_001).map(|at| at % 100).collect();
+        indices[19_999] = bad;
+        let scattered = target.scatter_add(0, vector(device, &indices), 1.0);
+        assert_fails(scattered, &[&format!("index {bad} ")]);
+        assert_values(&target, &[1.0; 100]);
     }
 }
 

@@ -1,10 +1,11 @@
 //! Kernels that reduce nothing.
 
 use super::{Writer, lone};
+use crate::cuda::layout::{Mode, SECTOR, Touch, WARP, WARPS};
 use crate::cuda::splice::{BEGIN, Value};
-use crate::cuda::wiring::{Pack, Ragged};
-use crate::plan::Instruction;
-use evenkeel_kernels::walk::{self, SIDE};
+use crate::cuda::wiring::{Cell, Mirror, Pack, Point, Ragged, Wiring};
+use crate::plan::{Action, Instruction};
+use evenkeel_kernels::walk;
 use std::mem::offset_of;
 
 impl Writer<'_> {
@@ -60,6 +61,28 @@ impl Writer<'_> {
         self.map(&packs);
     }
 
+    pub(super) fn bins(&mut self, room: usize) {
+        self.flat(false);
+        self.shared = (room + 1) * 8;
+        let w = &mut self.wiring;
+        let scatter = |i: &Instruction| match i.action {
+            Action::ScatterAdd(access) => Some((access, i.dtype)),
+            _ => None,
+        };
+        let (access, dtype) = (w.recipe.code.iter().find_map(scatter)).expect("the step scatters");
+        let target = w.base(access);
+        for (name, target) in [("clear", None), ("flush", Some(target))] {
+            let section = w.splicer.section();
+            let bin = w.splicer.register(section, true);
+            let arguments: Vec<Value> = [bin].into_iter().chain(target).collect();
+            w.splicer
+                .run(section, &format!("{name}_{dtype:?}"), &arguments, &[]);
+            self.holes.push((name, section, Some(bin)));
+        }
+    }
+
+    /// Warps take the rows of a rectangle, and for a transposed operand its columns. They rotate each
+    /// such line so that their requests part at a sector's edge, wherever in memory it starts.
     pub(super) fn tiles(&mut self, down: usize) {
         let [lane, warp, matrix, row] =
             ["begin_lane", "begin_warp", "begin_matrix", "begin_row"].map(|name| self.early(name));
@@ -67,34 +90,93 @@ impl Writer<'_> {
         let column = self.operand("begin", BEGIN, BEGIN);
         self.holes.push(("tile", self.tile, None));
         self.tile = BEGIN;
-        self.shared = (SIDE * (SIDE + 1) * 8) as usize;
         let w = &mut self.wiring;
-        let (last, tile, mut base) = (w.recipe.rank - 1, w.recipe.tile, w.point());
-        w.place(
-            &mut base,
-            w.recipe.all & !(1 << last | 1 << down),
-            matrix,
-            Value::TRUE,
-        );
-        let pack = |index: usize| {
-            let column = w.scale(index / tile.packs, SIDE as usize, column);
-            let across = w.scale(index % tile.packs, SIDE as usize / tile.packs, warp);
-            let [point, mirror] = [(across, lane), (lane, across)].map(|(below, beside)| {
-                let sides = [(down, below, row), (last, beside, column)];
-                sides
-                    .into_iter()
-                    .fold(base.clone(), |point, (dim, offset, start)| {
-                        let (position, size) =
-                            (w.scale(offset, 1, start), w.word(w.words.dim(dim)));
-                        w.within(point, 1 << dim, position, size)
-                    })
-            });
-            Pack {
-                mirror: Some(mirror),
-                ..lone(point)
-            }
+        let (recipe, mut base) = (w.recipe, w.point());
+        let (last, tile) = (recipe.rank - 1, recipe.tile);
+        let both = 1 << last | 1 << down;
+        w.place(&mut base, recipe.all & !both, matrix, Value::TRUE);
+
+        // A row of padding keeps the cells of a column out of one bank.
+        let (height, width) = (tile.packs * WARPS, tile.rows * WARP);
+        let rows = Side {
+            dim: down,
+            start: row,
+            len: height,
+            pitch: 1,
         };
-        let packs: Vec<Pack> = (0..tile.packs * tile.rows).map(pack).collect();
+        let columns = Side {
+            dim: last,
+            start: column,
+            len: width,
+            pitch: height + 1,
+        };
+        let mirrored = |touch: &Touch| touch.mode == Mode::Transposed;
+        let sizes = recipe
+            .accesses
+            .iter()
+            .filter(|touch| mirrored(touch))
+            .map(|touch| touch.size);
+        self.shared = width * columns.pitch * sizes.fold(4, usize::max);
+
+        let sides = [(false, rows, columns), (true, columns, rows)];
+        let [straight, mirrors] = sides.map(|(transposed, across, along)| {
+            // Whole sectors of the narrowest operand are whole sectors of any that is laid out alike.
+            let leader = (recipe.accesses.iter().enumerate().rev())
+                .filter(|(_, touch)| mirrored(touch) == transposed && touch.varies & both == both)
+                .min_by_key(|(_, touch)| touch.size);
+            let lines = across.len / WARPS;
+            let element = |index: usize| {
+                let (line, turn) = (index % lines * WARPS, index / lines);
+                let mut position = w.scale(turn, WARP, lane);
+                if let Some((access, &Touch { size, .. })) = leader {
+                    // Lines that are a sector's elements apart start at the same place in one.
+                    let like = w.scale(line % (SECTOR / size), 1, warp);
+                    let first = across.place(w, base.clone(), like);
+                    let first = along.place(w, first, Value::FALSE);
+                    let start = w.address(access, &first, size);
+                    position =
+                        w.index("rotate", &[position, along.len.into(), start, size.into()])[0];
+                }
+                let offset = w.scale(line, 1, warp);
+                let point = across.place(w, base.clone(), offset);
+                let cell = w.scale(warp, across.pitch, 0);
+                let cell = Cell {
+                    index: w.scale(position, along.pitch, cell),
+                    offset: line * across.pitch,
+                };
+                (along.place(w, point, position), cell)
+            };
+            (0..tile.packs * tile.rows).map(element).collect::<Vec<_>>()
+        });
+        let pack = |((point, to), (mirror, from))| Pack {
+            mirror: Some(Mirror {
+                point: mirror,
+                from,
+                to,
+            }),
+            ..lone(point)
+        };
+        let packs: Vec<Pack> = straight.into_iter().zip(mirrors).map(pack).collect();
         self.map(&packs);
+    }
+}
+
+/// One side of a block's rectangle.
+#[derive(Clone, Copy)]
+struct Side {
+    dim: usize,
+    start: Value,
+    len: usize,
+    /// Cells of shared memory from one position along it to the next.
+    pitch: usize,
+}
+
+impl Side {
+    fn place(self, w: &mut Wiring, point: Point, offset: Value) -> Point {
+        let (position, size) = (
+            w.scale(offset, 1, self.start),
+            w.word(w.words.dim(self.dim)),
+        );
+        w.within(point, 1 << self.dim, position, size)
     }
 }

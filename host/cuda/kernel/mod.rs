@@ -37,6 +37,7 @@ struct Writer<'a> {
 pub(super) fn source(recipe: &Recipe) -> Source {
     let (skeleton, threads) = match recipe.class {
         Class::Flat { .. } => ("flat", BLOCK),
+        Class::Bins { .. } => ("bins", BLOCK),
         Class::Tiles { .. } => ("tiles", BLOCK),
         Class::Rows { resident: true, .. } => ("resident", RESIDENT_THREADS as u32),
         Class::Rows { .. } => ("rows", BLOCK),
@@ -58,6 +59,7 @@ pub(super) fn source(recipe: &Recipe) -> Source {
     };
     match recipe.class {
         Class::Flat { periodic } => writer.flat(periodic),
+        Class::Bins { room } => writer.bins(room),
         Class::Tiles { down } => writer.tiles(down),
         Class::Rows { resident, shifted } => writer.rows(resident, shifted),
         Class::Columns { shifted } => writer.columns(shifted),

@@ -201,6 +201,13 @@ impl Writer<'_> {
             (row, column, w.and(in_depth, in_width))
         };
         let cells: Vec<(Value, Value, Value)> = (0..tile.lanes).map(cell).collect();
+        // A ragged pack is read only if it starts before the end of the block's columns.
+        let (in_depth, start) = (w.below(cells[0].0, depth), w.scale(cells[0].1, 1, first));
+        let ends = [(cells[0].1, width), (start, results)];
+        let wanted = ends.into_iter().fold(in_depth, |wanted, (start, end)| {
+            let room = w.room(start, end, wanted);
+            w.one("greater_I32", &[room, Value::FALSE])
+        });
         let pack = |index: usize| {
             let top = w.scale(index, depth, top);
             let lanes = w.points(|w, lane| {
@@ -212,9 +219,9 @@ impl Writer<'_> {
                 w.place(&mut point, kept, column, live);
                 w.within(point, reduced, row, items)
             });
-            let (row, column) = (w.scale(cells[0].0, 1, top), w.scale(cells[0].1, 1, first));
-            let (offset, in_depth) = (w.scale(row, results, column), w.below(cells[0].0, depth));
-            let room = w.room(offset, points, in_depth);
+            let row = w.scale(cells[0].0, 1, top);
+            let offset = w.scale(row, results, start);
+            let room = w.room(offset, points, wanted);
             // A ragged walk down columns has no stores.
             let ragged = tile.ragged.then_some(Ragged {
                 offset,

@@ -1,10 +1,22 @@
 //! The walks for steps that reduce nothing.
 
-use super::{Chooser, Class, Geometry, THREADS, Tile, WARP, geometry, of_blocks};
+use super::{Chooser, Class, Geometry, Tile, geometry, of_blocks};
+use super::{SECTOR, SHARED_BYTES, THREADS, WARP, WARPS};
 use crate::plan::{Access, Action};
-use evenkeel_kernels::walk::{self, SIDE, SQUARES};
+use evenkeel_kernels::walk;
+
+/// The side of a block's rectangle, for a transposed operand. A run of so many 4-byte elements, from
+/// any address, touches 1.11 times the sectors that it fills.
+const SIDE: usize = 2 * WARP;
+/// The most bins in a block's shared memory, whose first word is not one.
+const BINS: usize = SHARED_BYTES / 8 - 1;
 
 impl Chooser<'_> {
+    fn scatters(&self) -> bool {
+        let mut code = self.step.code.iter();
+        code.any(|i| matches!(i.action, Action::ScatterAdd(_)))
+    }
+
     pub(super) fn crosses(&self, access: &Access, down: usize) -> bool {
         access.strides[down] == 1 && access.strides.last().is_some_and(|stride| stride.abs() > 1)
     }
@@ -20,11 +32,7 @@ impl Chooser<'_> {
             }
         });
         let long = |dim: &usize| step.dims[*dim] >= WARP / 2;
-        let plain = step.reduced == 0
-            && !step
-                .code
-                .iter()
-                .any(|i| matches!(i.action, Action::ScatterAdd(_)));
+        let plain = step.reduced == 0 && !self.scatters();
         step.each(step.all())
             .next_back()
             .filter(|last| plain && long(last))?;
@@ -35,21 +43,29 @@ impl Chooser<'_> {
 
     pub(super) fn tiles(&self, down: usize) -> (Class, Tile, Geometry) {
         let (step, last) = (self.step, self.step.dims.len() - 1);
-        let (side, squares) = (SIDE as usize, SQUARES as usize);
+        // A heavy program has no registers for a whole square.
+        let light = self.elements(self.tuning.map_elements) >= 8;
+        let height = if light && step.dims[down] > WARP {
+            SIDE
+        } else {
+            WARP
+        };
         let (across, rows) = (
-            step.dims[last].div_ceil(squares * side),
-            step.dims[down].div_ceil(side),
+            step.dims[last].div_ceil(SIDE),
+            step.dims[down].div_ceil(height),
         );
         let matrices = step.size(step.all() & !(1 << last | 1 << down));
         let walk = walk::Tiles {
             across: of_blocks(across),
             down: of_blocks(rows),
+            width: SIDE as u64,
+            height: height as u64,
         };
         let tile = Tile {
             lanes: 1,
             ragged: false,
-            packs: side * side / THREADS,
-            rows: squares,
+            packs: height / WARPS,
+            rows: SIDE / WARP,
         };
         (
             Class::Tiles { down },
@@ -67,10 +83,6 @@ impl Chooser<'_> {
                     .all(|access| self.is_aligned(access, lanes))
             })
             .unwrap_or((1, false));
-        let scatters = step
-            .code
-            .iter()
-            .any(|i| matches!(i.action, Action::ScatterAdd(_)));
         let packs = if step.dims.is_empty() {
             1
         } else {
@@ -79,19 +91,27 @@ impl Chooser<'_> {
         let (points, inner, block) = (step.size(all), step.size(all & !1), THREADS * lanes);
 
         // The shortest period of whole rows that is also whole sectors, then a few blocks of those.
-        let sector = (2 * lanes).max(8);
-        let base = inner.saturating_mul(sector >> inner.trailing_zeros().min(sector.ilog2()));
-        let period = base * (4 * block / base).max(1);
-        let periodic = step.dims.len() > 1 && !scatters && points / period >= packs;
-        let period = if periodic { period } else { block };
+        // Those of the narrowest operand, if there are rows enough, or else of the widest.
+        let period_for = |sector: usize| {
+            let base = inner.saturating_mul(sector >> inner.trailing_zeros().min(sector.ilog2()));
+            base * (4 * block / base).max(1)
+        };
+        let widest = (2 * lanes).max(8);
+        let sectors = self.moving(all).map(|access| SECTOR / access.dtype.size());
+        let period = [sectors.fold(widest, usize::max), widest]
+            .map(period_for)
+            .into_iter()
+            .find(|period| step.dims.len() > 1 && !self.scatters() && points / period >= packs);
+        let (periodic, period) = (period.is_some(), period.unwrap_or(block));
         let (across, periods) = (period.div_ceil(block), points.div_ceil(period));
         let spare = across * periods / packs / (8 * self.multiprocessors);
-        let per_block = packs
-            * if periodic {
-                spare.clamp(1, self.tuning.broadcast_turns)
-            } else {
-                1
-            };
+        let bins = self.bins(periods.div_ceil(packs), packs * period);
+        let turns = match bins {
+            Some(turns) => turns,
+            None if periodic => spare.clamp(1, self.tuning.broadcast_turns),
+            None => 1,
+        };
+        let per_block = packs * turns;
         let walk = walk::Flat {
             across: of_blocks(across),
             lanes: lanes as u64,
@@ -107,10 +127,30 @@ impl Chooser<'_> {
             packs,
             rows: 1,
         };
-        (
-            Class::Flat { periodic },
-            tile,
-            geometry(across * periods.div_ceil(per_block), THREADS, walk),
-        )
+        let blocks = across * periods.div_ceil(per_block);
+        if bins.is_none() {
+            return (
+                Class::Flat { periodic },
+                tile,
+                geometry(blocks, THREADS, walk),
+            );
+        }
+        // A few sizes of shared memory serve every target.
+        let room = step.scatter_len.next_power_of_two().clamp(1024, BINS);
+        let walk = walk::Bins {
+            flat: walk,
+            len: step.scatter_len as u64,
+        };
+        (Class::Bins { room }, tile, geometry(blocks, THREADS, walk))
+    }
+
+    /// How many of a scatter's `tiles` each block takes, if bins of its own would repay clearing and
+    /// flushing them.
+    fn bins(&self, tiles: usize, per_tile: usize) -> Option<usize> {
+        let (step, tuning) = (self.step, self.tuning);
+        let turns = tiles.div_ceil(self.multiprocessors * tuning.reduce_blocks);
+        let items = (turns * per_tile).min(step.size(step.all()));
+        let fits = self.scatters() && step.scatter_len <= BINS;
+        (fits && items >= step.scatter_len * tuning.bin_items).then_some(turns)
     }
 }

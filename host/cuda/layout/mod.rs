@@ -6,10 +6,13 @@ mod reductions;
 use super::tuning::Tuning;
 use crate::plan::{Access, Action, DimSet, Instruction, Step};
 use crate::tape::PACK_BYTES;
-use evenkeel_kernels::walk::{BLOCK, Divisor, Partials};
+use evenkeel_kernels::walk::{self, BLOCK, Divisor, Partials};
 
 const THREADS: usize = BLOCK as usize;
-const WARP: usize = 32;
+pub(super) const WARP: usize = 32;
+/// The warps in a block.
+pub(super) const WARPS: usize = THREADS / WARP;
+pub(super) const SECTOR: usize = walk::SECTOR as usize;
 /// The most threads that hold a row in their registers.
 pub(super) const RESIDENT_THREADS: usize = 512;
 /// The most bytes of shared memory in a block.
@@ -41,7 +44,11 @@ pub(super) enum Class {
     Flat {
         periodic: bool,
     },
-    /// Squares of the last dimension and this one.
+    /// A flat scatter through shared memory, which has room for so many bins.
+    Bins {
+        room: usize,
+    },
+    /// Rectangles of the last dimension and this one.
     Tiles {
         down: usize,
     },
@@ -82,7 +89,7 @@ pub(super) enum Mode {
     Pack(usize),
     /// A ragged pack's first and last lanes, as it spans two rows at most and each has one value.
     Ends,
-    /// Read along the other side of a square.
+    /// Read along the other side of a rectangle.
     Transposed,
 }
 

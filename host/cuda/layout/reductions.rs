@@ -1,7 +1,9 @@
 //! The walks for steps that reduce.
 
 use super::{Chooser, Class, Geometry, Tile, floor_power_of_two, geometry, of_blocks};
-use super::{PARTIAL_BYTES, RESIDENT_THREADS, SHARED_BYTES, STATE_BYTES, THREADS, TICKETS, WARP};
+use super::{
+    PARTIAL_BYTES, RESIDENT_THREADS, SECTOR, SHARED_BYTES, STATE_BYTES, THREADS, TICKETS, WARP,
+};
 use crate::plan::Action;
 use evenkeel_kernels::walk;
 
@@ -10,14 +12,29 @@ impl Chooser<'_> {
         self.step.reduced >> (self.step.dims.len() - 1) == 0
     }
 
-    /// Whether the results lie across memory, and are too few for a thread each to fill the GPU.
+    /// The adjacent columns: the points inside the last reduced dimension.
+    fn run(&self) -> usize {
+        let step = self.step;
+        step.size(step.all() & !0 << (step.reduced.ilog2() + 1))
+    }
+
+    /// The element sizes of the operands in which a run is not whole sectors.
+    fn uneven(&self) -> impl Iterator<Item = usize> {
+        let sizes = self
+            .moving(self.step.all())
+            .map(|access| access.dtype.size());
+        sizes.filter(|size| !(self.run() * size).is_multiple_of(SECTOR))
+    }
+
+    /// Whether the results lie across memory, and a thread each would not fill the GPU or would read
+    /// many rows that start inside a sector.
     pub(super) fn is_columns(&self) -> bool {
         let (results, items) = (
             self.step.size(self.step.kept()),
             self.step.size(self.step.reduced),
         );
-        let short =
-            items <= WARP || items <= THREADS && results >= self.multiprocessors * 4 * THREADS;
+        let fills = results >= self.multiprocessors * 4 * THREADS;
+        let short = items <= WARP || items <= THREADS && fills && self.uneven().next().is_none();
         self.last_is_kept() && !short && !self.step.reuses_rows()
     }
 
@@ -145,13 +162,17 @@ impl Chooser<'_> {
         let (lanes, ragged) = self.packing(step.all(), most, leading && !stores);
 
         // A narrow run of columns is taken whole. Few columns get narrow blocks, which leave the
-        // last block fewer partial results.
-        let run = step.size(step.all() & !0 << (step.reduced.ilog2() + 1));
-        let narrow = run <= 2 * WARP;
-        let pitch = if narrow {
-            run
-        } else {
-            (lanes * if results >= 1024 { WARP } else { WARP / 2 }).max(WARP)
+        // last block fewer partial results, unless rows that start inside a sector would then add
+        // more than an eighth to the sectors read.
+        let (run, half, full) = (self.run(), (lanes * WARP / 2).max(WARP), lanes * WARP);
+        let excess = |size: usize| run.div_ceil(half - lanes) * (SECTOR - size);
+        let straddles = self.uneven().any(|size| excess(size) * 8 > run * size);
+        let wide = results >= 1024 || straddles;
+        let narrow = run <= 2 * WARP || straddles && run <= full;
+        let pitch = match () {
+            () if narrow => run,
+            () if wide => full,
+            () => half,
         };
         let shifted = ragged && !narrow;
         let width = if shifted { pitch - lanes } else { pitch };
@@ -159,7 +180,15 @@ impl Chooser<'_> {
         let depth = if depth > 8 { depth / 8 * 8 } else { depth };
         let packs = (elements / lanes).clamp(4, 8);
         let sets = results.div_ceil(width);
-        let splits = self.splits(sets, items.div_ceil(2 * depth * packs), width);
+        let width = match shifted {
+            true => results.div_ceil(sets).next_multiple_of(lanes),
+            false => width,
+        };
+        // The last block reads the partial results a few rows at a time, which should take no longer
+        // than a block's own tiles do.
+        let tiles = items.div_ceil(depth * packs);
+        let balanced = (8 * (THREADS / width) * tiles).isqrt();
+        let splits = self.splits(sets, tiles.div_ceil(2).min(balanced), width);
         let walk = walk::Columns {
             across: of_blocks(sets),
             pitch: self.divisor(pitch),

@@ -32,6 +32,20 @@ instructions! {
         "{{ .reg .pred p; setp.ne.u32 p, {vote}, 0; vote.sync.ballot.b32 {}, p, -1; }}";
     /// The threads of the warp that have the same key.
     matching(key: u64 = reg64) -> u32 = reg32, "match.any.sync.b64 {}, {key}, -1;";
+    /// The same, for a key of 32 bits.
+    matching_word(key: u32 = reg32) -> u32 = reg32, "match.any.sync.b32 {}, {key}, -1;";
+    /// Adds atomically, at an address in the shared state space.
+    add_shared_f64(address: u32 = reg32, value: f64 = reg64), "red.shared.add.f64 [{address}], {value};";
+    /// The same, for an integer.
+    add_shared_i64(address: u32 = reg32, value: i64 = reg64), "red.shared.add.u64 [{address}], {value};";
+    /// Stores at such an address.
+    store_shared_32(address: u32 = reg32, value: u32 = reg32), "st.shared.b32 [{address}], {value};";
+    /// The same, for 64 bits.
+    store_shared_64(address: u32 = reg32, value: u64 = reg64), "st.shared.b64 [{address}], {value};";
+    /// Loads from such an address.
+    load_shared_32(address: u32 = reg32) -> u32 = reg32, "ld.shared.b32 {}, [{address}];";
+    /// The same, for 64 bits.
+    load_shared_64(address: u32 = reg32) -> u64 = reg64, "ld.shared.b64 {}, [{address}];";
     /// Orders this thread's memory accesses, as the whole GPU sees them.
     fence(), "fence.acq_rel.gpu;";
     /// Adds 1, and gives the old value.

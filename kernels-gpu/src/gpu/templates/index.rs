@@ -1,7 +1,7 @@
 //! Index arithmetic, in 32 bits and in 64. It wraps, and an offset is signed.
 
 use crate::gpu::hardware::multiply_high;
-use crate::walk::Divisor;
+use crate::walk::{Divisor, SECTOR};
 
 /// `u32` or `u64`.
 pub trait Index: Copy + PartialOrd + core::ops::AddAssign + From<u32> + Into<u64> {
@@ -43,6 +43,7 @@ macro_rules! index {
         }
 
         snippet!([truncate_ $bits] (value: u64) { <$type>::truncated(value) });
+        snippet!([low_ $bits] (value: $type) { Into::<u64>::into(value) as u32 });
         snippet!([extend_ $bits] (value: $type) { value as $signed as i64 });
         snippet!([scale_ $bits] (value: $type, scale: $type, offset: $type) { value.scaled(scale, offset) });
         snippet!([divide_ $bits] (value: $type, by: $type, multiplier: $type, shift: $type) {
@@ -54,6 +55,12 @@ macro_rules! index {
         });
         // The start of the aligned pack that holds a position, as an offset from that position.
         snippet!([align_ $bits] (position: $type, lanes: $type) { (position & (lanes - 1)).wrapping_neg() });
+        // A position in a run of `len` elements at `start`, moved back by as many as precede the run
+        // in its sector, and wrapped round. `len` and the elements' size are powers of two.
+        snippet!([rotate_ $bits] (position: $type, len: $type, start: u64, size: u32) {
+            let before = (start as u32 % SECTOR).wrapping_shr(size.trailing_zeros());
+            position.wrapping_sub(before.into()) & len.wrapping_sub(1)
+        });
         // How many lanes of a pack at `start` come before `end`, or some number past either of its ends.
         snippet!([room_ $bits] (start: $type, end: $type, live: bool) {
             let room = end.wrapping_sub(start) as $signed;

@@ -1,11 +1,10 @@
 //! Loads and stores, of elements and of packs. An element under 4 bytes takes a whole register.
 
-use super::shared;
-use crate::gpu::collective::WARP;
+use super::cell;
 use crate::gpu::hardware::{halves, join, load, store};
+use crate::gpu::hardware::{load_shared_32, load_shared_64, store_shared_32, store_shared_64};
 use crate::gpu::plain::{Plain, unrolled};
-use crate::gpu::seam::{barrier, thread_index};
-use crate::walk::{BLOCK, SIDE};
+use crate::gpu::seam::barrier;
 
 /// The register that holds an element.
 trait Lane: Plain {
@@ -131,30 +130,18 @@ elements! {
     8 u64: [2];
 }
 
-/// The elements of a square that each thread holds.
-const PER_THREAD: usize = (SIDE * SIDE / BLOCK) as usize;
-
-/// Transposes a square, of which this thread holds every eighth row's element in one column.
-///
-/// # Safety
-/// The whole block calls it, with `SIDE * (SIDE + 1)` elements of shared memory.
-#[inline(always)]
-unsafe fn transpose<L: Lane>(mut values: [L; PER_THREAD]) -> [L; PER_THREAD] {
-    let (column, first) = (thread_index() % WARP, thread_index() / WARP);
-    let row = |index: usize| first + index as u32 * (BLOCK / WARP);
-    // A row of padding keeps a column out of one bank.
-    let cell = |row: u32, column: u32| {
-        (shared() as *mut L).wrapping_add((row * (SIDE + 1) + column) as usize)
-    };
-    // SAFETY: the cells are in the square, and barriers separate their writes from their reads.
-    unsafe {
-        unrolled!(index in PER_THREAD => cell(row(index), column).write(values[index]));
-        barrier();
-        unrolled!(index in PER_THREAD => values[index] = cell(column, row(index)).read());
-        barrier();
-    }
-    values
+macro_rules! cells {
+    ($($bits:tt $lane:ty: $store:ident $load:ident;)*) => {$(
+        // A cell of shared memory, and a store and a load so many cells past it.
+        snippet!([cell_ $bits] (index: u32) { cell::<$lane>(index) });
+        snippet!([stage_ $bits] (cell: u32, past: u32, value: $lane) { $store(cell + past * ($bits / 8), value) });
+        snippet!([unstage_ $bits] (cell: u32, past: u32) { $load(cell + past * ($bits / 8)) });
+    )*};
 }
 
-snippet!([transpose_32] (values: [u32; PER_THREAD]) { transpose(values) });
-snippet!([transpose_64] (values: [u64; PER_THREAD]) { transpose(values) });
+cells! {
+    32 u32: store_shared_32 load_shared_32;
+    64 u64: store_shared_64 load_shared_64;
+}
+
+snippet!([barrier] () { barrier() });

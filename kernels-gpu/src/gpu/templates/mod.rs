@@ -111,3 +111,12 @@ fn shared() -> u64 {
     };
     address
 }
+
+/// The address of element `index` of that memory, in the shared state space.
+#[inline(always)]
+fn cell<T>(index: u32) -> u32 {
+    let start: u32;
+    // SAFETY: it only takes an address.
+    unsafe { asm!("mov.u32 {}, shared;", out(reg32) start, options(pure, nomem, nostack)) };
+    start.wrapping_add(index.wrapping_mul(size_of::<T>() as u32))
+}

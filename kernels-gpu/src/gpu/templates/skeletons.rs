@@ -8,7 +8,7 @@ use super::shared;
 use crate::gpu::collective::{Accumulator, WARP, reduce_group};
 use crate::gpu::hardware::{draw, fence, store};
 use crate::gpu::seam::{barrier, block_index, thread_index};
-use crate::walk::{BLOCK, Columns, Flat, Partials, Rows, SIDE, SQUARES, Tiles};
+use crate::walk::{BLOCK, Bins, Columns, Flat, Partials, Rows, Tiles};
 
 /// Accumulators that the splicer holds, with the bytes that they take in memory.
 pub struct Spliced(pub u64);
@@ -50,12 +50,13 @@ macro_rules! pass {
     };
 }
 
+/// If `WHOLE`, a period is whole blocks, so that every thread has a place in it.
 #[inline(always)]
-unsafe fn flat<I: Index>(walk: Flat) {
+unsafe fn flat<I: Index, const WHOLE: bool>(walk: Flat) {
     let (turn, block) = block_index().split(walk.across);
     let place = I::from(block).scaled(BLOCK.into(), thread_index().into());
     let place = place.scaled(I::truncated(walk.lanes), 0.into());
-    if place >= I::truncated(walk.period) {
+    if !WHOLE && place >= I::truncated(walk.period) {
         return;
     }
     let mut period = I::from(turn).scaled(I::truncated(walk.per_block), 0.into());
@@ -74,19 +75,38 @@ unsafe fn flat<I: Index>(walk: Flat) {
 }
 
 #[inline(always)]
+unsafe fn bins<I: Index>(walk: Bins) {
+    macro_rules! each_bin {
+        ($hole:ident) => {
+            let mut bin = thread_index();
+            while bin < walk.len as u32 {
+                hole!($hole, bin);
+                bin += BLOCK;
+            }
+        };
+    }
+    // SAFETY: the contract of `templates`. Barriers separate the atomics on a bin from its other uses.
+    unsafe {
+        each_bin!(clear);
+        barrier();
+        flat::<I, true>(walk.flat);
+        barrier();
+        each_bin!(flush);
+    }
+}
+
+#[inline(always)]
 unsafe fn tiles<I: Index>(walk: Tiles) {
     let (rest, across) = block_index().split(walk.across);
     let (matrix, down) = rest.split(walk.down);
+    let corner = |block: u32, side: u64| I::from(block).scaled(I::truncated(side), 0.into());
     // SAFETY: the contract of `templates`.
     unsafe {
         hole!(begin_lane, thread_index() % WARP);
         hole!(begin_warp, thread_index() / WARP);
         hole!(begin_matrix, matrix);
-        pass!(begin_row, I::from(down).scaled(SIDE.into(), 0.into()));
-        pass!(
-            begin,
-            I::from(across).scaled((SQUARES * SIDE).into(), 0.into())
-        );
+        pass!(begin_row, corner(down, walk.height));
+        pass!(begin, corner(across, walk.width));
         hole!(tile);
     }
 }
@@ -258,8 +278,10 @@ macro_rules! entries {
 }
 
 entries! {
-    flat_32(Flat) = flat::<u32>;
-    flat_64(Flat) = flat::<u64>;
+    flat_32(Flat) = flat::<u32, false>;
+    flat_64(Flat) = flat::<u64, false>;
+    bins_32(Bins) = bins::<u32>;
+    bins_64(Bins) = bins::<u64>;
     tiles_32(Tiles) = tiles::<u32>;
     tiles_64(Tiles) = tiles::<u64>;
     rows_32(Rows) = rows::<u32, false>;
