@@ -1,29 +1,15 @@
 //! Evaluation: expression, to plan, to device.
 
-use crate::device::{Outcome, Outputs};
+use crate::device::{Outcome, Outputs, evaluate};
 use crate::expr::node::{Kind, Node, Term, mismatch};
-use crate::tape::{Event, Tape, walk};
-use crate::{Array, Device, Element, Error, Expr, Result, Site};
-use std::cell::Cell;
+use crate::expr::walk::{Event, walk};
+use crate::{Array, Element, Error, Expr, Result, Site};
 use std::mem::MaybeUninit;
 
-thread_local! {
-    /// Kept so that a warm call does not allocate one.
-    static TAPE: Cell<Option<Box<Tape>>> = const { Cell::new(None) };
-}
-
-/// The longest key whose tape is kept.
-const KEPT_TAPE: usize = 1 << 12;
-
 /// Runs roots that carry no mistake, and are all on one device.
+#[inline]
 pub(crate) fn run(roots: &[&Term], outputs: Outputs) -> Result<()> {
-    let mut tape = TAPE.try_with(Cell::take).ok().flatten().unwrap_or_default();
-    let device = tape.record(roots)?.unwrap_or(&Device::CPU);
-    let outcome = device.evaluate(roots, &mut tape, outputs);
-    if tape.key.len() <= KEPT_TAPE {
-        let _ = TAPE.try_with(|kept| kept.set(Some(tape)));
-    }
-    match outcome? {
+    match evaluate(roots, outputs)? {
         Outcome::Done => Ok(()),
         Outcome::BadIndex => find_bad_index(roots),
     }
@@ -39,7 +25,9 @@ fn find_bad_index(roots: &[&Term]) -> Result<()> {
     });
     for node in checked {
         let (axis, size) = match (&node.kind, &node.inputs[..]) {
-            (&Kind::Claim(axis), [_, _, Term::Scalar(_, size)]) => (axis.into(), *size as usize),
+            (&Kind::Claim(axis), [_, _, size]) if let Some((_, size)) = size.bits() => {
+                (axis.into(), size as usize)
+            }
             (&(Kind::Gather(axis) | Kind::Scatter(axis)), [source, ..]) => {
                 (axis.into(), source.shape()[usize::from(axis)])
             }
@@ -72,14 +60,10 @@ impl Term {
         if self.check()?.buffer().is_some() {
             return Ok(self.clone());
         }
-        let mut result = None;
-        run(
-            &[self],
-            Outputs::Buffers(&mut |buffer| {
-                result = Some(buffer.into_term(site, self.dtype(), *self.shape()))
-            }),
-        )?;
-        Ok(result.expect("a root has an output"))
+        let mut result = [Self::scalar(false)];
+        run(&[self], Outputs::Arrays(site, &mut result))?;
+        let [result] = result;
+        Ok(result)
     }
 }
 
@@ -168,15 +152,10 @@ pub(crate) fn evaluate_all(site: Site, terms: &mut [Term]) -> Result<()> {
         .iter()
         .filter(|term| term.buffer().is_none())
         .collect();
-    let mut buffers = Vec::with_capacity(lazy.len());
-    run(&lazy, Outputs::Buffers(&mut |buffer| buffers.push(buffer)))?;
-    for (term, buffer) in terms
-        .iter_mut()
-        .filter(|term| term.buffer().is_none())
-        .zip(buffers)
-    {
-        *term = buffer.into_term(site, term.dtype(), *term.shape());
-    }
+    let mut results = vec![Term::scalar(false); lazy.len()];
+    run(&lazy, Outputs::Arrays(site, &mut results))?;
+    let lazy = terms.iter_mut().filter(|term| term.buffer().is_none());
+    lazy.zip(results).for_each(|(term, result)| *term = result);
     Ok(())
 }
 

@@ -42,6 +42,12 @@ impl Shape {
         }
     }
 
+    /// The sizes, followed by others that mean nothing.
+    #[inline]
+    pub(crate) fn padded(&self) -> &[usize; MAX_RANK] {
+        &self.dims
+    }
+
     /// The number of elements.
     #[inline]
     pub fn size(&self) -> usize {

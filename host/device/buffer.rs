@@ -22,12 +22,8 @@ impl Device {
     #[inline]
     pub(crate) fn allocate(&self, bytes: u128) -> Result<Buffer> {
         let address = on_runtime!(self, runtime => runtime.pool.take(&runtime.backend, bytes))?;
-        Ok(Buffer {
-            address,
-            bytes: bytes as usize,
-            device: self.clone(),
-            owner: None,
-        })
+        // SAFETY: the pool has just given that address, for those bytes.
+        Ok(unsafe { Buffer::pooled(self, address, bytes as usize) })
     }
 
     pub(crate) fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
@@ -39,6 +35,18 @@ impl Device {
 }
 
 impl Buffer {
+    /// # Safety
+    /// The device's pool gave this address for these bytes, and nothing else will give it back.
+    #[inline]
+    pub(super) unsafe fn pooled(device: &Device, address: usize, bytes: usize) -> Self {
+        Self {
+            address,
+            bytes,
+            device: device.clone(),
+            owner: None,
+        }
+    }
+
     /// # Safety
     /// The memory is initialised, and is valid on the device until `owner` is dropped.
     #[cfg(feature = "cuda")]
@@ -70,7 +78,7 @@ impl Buffer {
         self.owner.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn into_term(self, site: Site, dtype: DType, shape: Shape) -> Term {
         Term::build(site, dtype, [], |_| Ok((Kind::Data(self), shape)))
     }

@@ -1,15 +1,15 @@
 //! Devices, and what they have in common: buffers, a pool of them, and a cache of plans.
 
 mod buffer;
+mod evaluate;
 mod pool;
 mod runtime;
 
 pub(crate) use buffer::Buffer;
+pub(crate) use evaluate::evaluate;
 pub(crate) use runtime::{Backend, Outcome, Outputs, Runtime};
 
 use crate::Result;
-use crate::expr::node::Term;
-use crate::tape::Tape;
 use std::fmt;
 
 /// A cheap handle to the CPU or to a GPU.
@@ -134,16 +134,6 @@ impl Device {
             #[cfg(feature = "cuda")]
             Handle::Cuda(runtime) => std::sync::Arc::as_ptr(runtime).addr(),
         }
-    }
-
-    #[inline]
-    pub(crate) fn evaluate(
-        &self,
-        roots: &[&Term],
-        tape: &mut Tape,
-        outputs: Outputs,
-    ) -> Result<Outcome> {
-        on_runtime!(self, runtime => runtime.evaluate(self, roots, tape, outputs))
     }
 }
 

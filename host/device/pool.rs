@@ -4,22 +4,41 @@ use super::{Backend, Stats};
 use crate::{Error, Result};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 /// The address of every empty buffer.
 const EMPTY: usize = 256;
 
-#[derive(Default)]
-pub(crate) struct Pool(Mutex<State>);
+/// Blocks of at most this many bytes can be spares.
+const SMALL: usize = 32 << 10;
+
+pub(crate) struct Pool {
+    state: Mutex<State>,
+    /// A free block of each small class, or 0, to be had without the lock. `state` counts it as held.
+    spares: [AtomicUsize; class_of(SMALL).0 + 1],
+    poison: AtomicBool,
+    allocated: AtomicU64,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self {
+            state: Mutex::default(),
+            spares: [const { AtomicUsize::new(0) }; _],
+            poison: AtomicBool::new(false),
+            allocated: AtomicU64::new(0),
+        }
+    }
+}
 
 #[derive(Default)]
 struct State {
     /// The free blocks of each size class, oldest first.
     classes: Vec<VecDeque<Block>>,
     clock: u64,
-    poison: bool,
     held: usize,
     pooled: usize,
-    allocated: u64,
 }
 
 struct Block {
@@ -30,10 +49,16 @@ struct Block {
 
 /// A size's class and the size of that class's blocks: multiples of 64, at most 8 to a doubling.
 #[inline]
-fn class_of(bytes: usize) -> (usize, usize) {
+const fn class_of(bytes: usize) -> (usize, usize) {
     let shift = (bytes | 512).ilog2() as usize - 3;
     let units = bytes.div_ceil(1 << shift);
     ((shift - 6) * 8 + units, units << shift)
+}
+
+/// The size of the blocks of each class that can have a spare.
+fn small_sizes() -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(class_of(1).1), |size| Some(class_of(size + 1).1))
+        .take_while(|&size| size <= SMALL)
 }
 
 impl State {
@@ -70,8 +95,21 @@ impl State {
 
 impl Pool {
     /// The address of `bytes` uninitialised bytes. If memory is short, it empties the pool and retries.
-    #[inline]
+    #[inline(always)]
     pub fn take(&self, backend: &impl Backend, bytes: u128) -> Result<usize> {
+        if (1..=SMALL as u128).contains(&bytes)
+            && !self.poison.load(Relaxed)
+            && let (class, size) = class_of(bytes as usize)
+            && let address @ 1.. = self.spares[class].swap(0, Acquire)
+        {
+            self.allocated.fetch_add(size as u64, Relaxed);
+            return Ok(address);
+        }
+        self.take_listed(backend, bytes)
+    }
+
+    #[inline(never)]
+    fn take_listed(&self, backend: &impl Backend, bytes: u128) -> Result<usize> {
         let exhausted = || Error::OutOfMemory {
             device: backend.to_string(),
             bytes,
@@ -80,7 +118,7 @@ impl Pool {
             return Ok(EMPTY);
         }
         let (class, size) = class_of(isize::try_from(bytes).map_err(|_| exhausted())? as usize);
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         let recycled = state.classes.get_mut(class).and_then(VecDeque::pop_back);
         let address = match &recycled {
             Some(block) => {
@@ -90,14 +128,14 @@ impl Pool {
             None => {
                 drop(state);
                 let address = self.allocate(backend, size)?.ok_or_else(exhausted)?;
-                state = self.0.lock();
+                state = self.state.lock();
                 address
             }
         };
         state.held += size;
-        state.allocated += size as u64;
-        if state.poison && recycled.is_some() {
-            drop(state);
+        drop(state);
+        self.allocated.fetch_add(size as u64, Relaxed);
+        if recycled.is_some() && self.poison.load(Relaxed) {
             // SAFETY: the block is of that size, and is no longer anyone else's.
             unsafe {
                 backend
@@ -120,12 +158,23 @@ impl Pool {
     /// # Safety
     /// `take` gave this address for these bytes, and every use of it is already enqueued.
     #[inline]
-    pub unsafe fn give(&self, backend: &impl Backend, address: usize, bytes: usize) {
+    pub unsafe fn give(&self, backend: &impl Backend, mut address: usize, bytes: usize) {
         if bytes == 0 {
             return;
         }
+        if bytes <= SMALL && !self.poison.load(Relaxed) {
+            address = self.spares[class_of(bytes).0].swap(address, AcqRel);
+        }
+        if address != 0 {
+            self.list(backend, address, bytes);
+        }
+    }
+
+    /// Adds a free block, which the state counts as held, to its class.
+    #[inline(never)]
+    fn list(&self, backend: &impl Backend, address: usize, bytes: usize) {
         let (class, bytes) = class_of(bytes);
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.held -= bytes;
         // A block that could never stay goes first, and takes no others with it.
         let oversized = bytes > backend.pool_limit();
@@ -139,12 +188,17 @@ impl Pool {
 
     pub fn trim(&self, backend: &impl Backend) -> Result<()> {
         backend.synchronize()?;
+        for size in small_sizes() {
+            if let address @ 1.. = self.spares[class_of(size).0].swap(0, Acquire) {
+                self.list(backend, address, size);
+            }
+        }
         self.shrink(backend, 0)
     }
 
     #[cold]
     fn shrink(&self, backend: &impl Backend, limit: usize) -> Result<()> {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         while state.pooled > limit
             && let Some(Block { address, bytes, .. }) = state.remove_oldest()
         {
@@ -156,15 +210,17 @@ impl Pool {
     }
 
     pub fn set_poison(&self, poison: bool) {
-        self.0.lock().poison = poison;
+        self.poison.store(poison, Relaxed);
     }
 
     pub fn stats(&self) -> Stats {
-        let state = self.0.lock();
+        let state = self.state.lock();
+        let is_spare = |&size: &usize| self.spares[class_of(size).0].load(Relaxed) != 0;
+        let spare: usize = small_sizes().filter(is_spare).sum();
         Stats {
-            bytes_held: state.held,
-            bytes_pooled: state.pooled,
-            bytes_allocated: state.allocated,
+            bytes_held: state.held - spare,
+            bytes_pooled: state.pooled + spare,
+            bytes_allocated: self.allocated.load(Relaxed),
             ..Stats::default()
         }
     }

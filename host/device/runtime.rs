@@ -2,13 +2,12 @@
 
 use super::pool::Pool;
 use super::{Buffer, Device, Stats};
-use crate::Result;
 use crate::expr::node::Term;
 use crate::plan::{Plan, Step};
 use crate::tape::{PACK_BYTES, Tape};
+use crate::{Result, Site};
 use lru::LruCache;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -57,8 +56,8 @@ pub(crate) trait Backend: std::fmt::Display {
 pub(crate) enum Outputs<'a> {
     /// The root writes to an input.
     None,
-    /// A buffer for each root, in order.
-    Buffers(&'a mut dyn FnMut(Buffer)),
+    /// Each root's place here gets a term, made at that site, with a buffer.
+    Arrays(Site, &'a mut [Term]),
     /// The one root's bytes, aligned for its elements.
     Host(&'a mut [MaybeUninit<u8>]),
 }
@@ -77,12 +76,13 @@ pub(crate) struct Runtime<B: Backend> {
 }
 
 struct Plans<K> {
-    cache: LruCache<Box<[u64]>, Arc<Compiled<K>>>,
+    cache: LruCache<Arc<[u64]>, Arc<Compiled<K>>>,
     words: usize,
 }
 
 /// A [`Plan`] for one device. Buffers are numbered from 0 here.
-struct Compiled<K> {
+pub(super) struct Compiled<K> {
+    pub key: Arc<[u64]>,
     steps: Vec<Stage<K>>,
     buffers: Vec<u128>,
     outputs: Vec<usize>,
@@ -162,6 +162,7 @@ impl<B: Backend> Runtime<B> {
             steps[last].last.push(buffer);
         }
         let compiled = Arc::new(Compiled {
+            key: tape.key[..].into(),
             steps,
             buffers: plan.buffers,
             outputs,
@@ -176,7 +177,7 @@ impl<B: Backend> Runtime<B> {
         }
         if plans
             .cache
-            .put(tape.key[..].into(), compiled.clone())
+            .put(compiled.key.clone(), compiled.clone())
             .is_none()
         {
             plans.words += tape.key.len();
@@ -184,74 +185,142 @@ impl<B: Backend> Runtime<B> {
         Ok(compiled)
     }
 
-    /// Runs the roots that `tape` has recorded, on `device`, whose runtime this is.
-    pub fn evaluate(
+    /// The plan of the roots that `tape` has recorded.
+    #[inline(never)]
+    pub(super) fn plan(&self, roots: &[&Term], tape: &Tape) -> Result<Arc<Compiled<B::Kernel>>> {
+        let cached = self.plans.lock().cache.get(&tape.key[..]).cloned();
+        cached.map_or_else(|| self.compile(roots, tape), Ok)
+    }
+
+    /// Runs a plan on `device`, whose runtime this is.
+    ///
+    /// # Safety
+    /// `tape` has recorded the roots, and its key is the plan's.
+    #[inline(always)]
+    pub(super) unsafe fn execute(
         &self,
         device: &Device,
-        roots: &[&Term],
-        tape: &mut Tape,
-        outputs: Outputs,
+        plan: &Compiled<B::Kernel>,
+        (roots, tape): (&[&Term], &mut Tape),
+        mut outputs: Outputs,
     ) -> Result<Outcome> {
-        let cached = self.plans.lock().cache.get(&tape.key[..]).cloned();
-        let plan = cached.map_or_else(|| self.compile(roots, tape), Ok)?;
-
-        let (inputs, slots) = (tape.addresses.len(), &mut tape.addresses);
-        slots.resize(inputs + plan.buffers.len(), 0);
-        let mut buffers: SmallVec<[Option<Buffer>; 2]> =
-            plan.buffers.iter().map(|_| None).collect();
-        let allocate =
-            |buffers: &mut [Option<Buffer>], slots: &mut [usize], buffer: usize| -> Result<()> {
-                slots[inputs + buffer] = buffers[buffer]
-                    .insert(device.allocate(plan.buffers[buffer])?)
-                    .address();
-                Ok(())
-            };
-        let mut outputs = outputs;
+        let inputs = tape.addresses.len();
+        plan.buffers.iter().for_each(|_| tape.addresses.push(NONE));
+        let mut slots = Slots {
+            runtime: self,
+            addresses: &mut tape.addresses,
+            inputs,
+            sizes: &plan.buffers,
+            held: 0,
+            lent: NONE,
+        };
         match &mut outputs {
             Outputs::Host(bytes) if B::IS_HOST => {
-                slots[inputs + plan.outputs[0]] = bytes.as_mut_ptr() as usize
+                slots.lent = bytes.as_mut_ptr() as usize;
+                slots.addresses[inputs + plan.outputs[0]] = slots.lent;
             }
-            _ => plan
-                .outputs
-                .iter()
-                .try_for_each(|&buffer| allocate(&mut buffers, slots, buffer))?,
+            _ => {
+                for &buffer in &plan.outputs {
+                    slots.allocate(buffer)?;
+                }
+            }
         }
         if let Some(flag) = plan.flag {
-            allocate(&mut buffers, slots, flag)?;
+            let flag = slots.allocate(flag)?;
             // SAFETY: the flag is a new buffer of one word.
-            unsafe {
-                self.backend
-                    .fill(slots[inputs + flag], size_of::<u64>(), 0)?
-            };
+            unsafe { self.backend.fill(flag, size_of::<u64>(), 0)? };
         }
         for step in &plan.steps {
-            step.first
-                .iter()
-                .try_for_each(|&buffer| allocate(&mut buffers, slots, buffer))?;
+            for &buffer in &step.first {
+                slots.allocate(buffer)?;
+            }
             // SAFETY: the key matched, so the inputs, which `roots` keeps alive, have the layouts
             // that the plan was made for. A plan fills a buffer before reading it, and writes to an
             // input only if its caller holds the one reference to that.
-            unsafe { self.backend.launch(&step.kernel, slots, &tape.scalars)? };
+            unsafe {
+                self.backend
+                    .launch(&step.kernel, slots.addresses, &tape.scalars)?
+            };
             self.launches.fetch_add(1, Relaxed);
-            step.last.iter().for_each(|&buffer| buffers[buffer] = None);
+            for &buffer in &step.last {
+                drop(slots.take(device, buffer));
+            }
         }
 
-        if let Some(flag) = plan.flag.and_then(|flag| buffers[flag].take()) {
+        if let Some(flag) = plan.flag {
             let mut word = [MaybeUninit::new(0); size_of::<u64>()];
-            flag.read(&mut word)?;
+            slots.take(device, flag).read(&mut word)?;
             // SAFETY: the bytes were initialised, before and by the read.
             if word.iter().any(|byte| unsafe { byte.assume_init() } != 0) {
                 return Ok(Outcome::BadIndex);
             }
         }
-        for &output in &plan.outputs {
-            match (buffers[output].take(), &mut outputs) {
-                (Some(buffer), Outputs::Buffers(receive)) => receive(buffer),
-                (Some(buffer), Outputs::Host(bytes)) => buffer.read(bytes)?,
-                _ => {}
+        match outputs {
+            Outputs::Arrays(site, terms) => {
+                for ((term, root), &buffer) in terms.iter_mut().zip(roots).zip(&plan.outputs) {
+                    let buffer = slots.take(device, buffer);
+                    *term = buffer.into_term(site, root.dtype(), *root.shape());
+                }
             }
+            Outputs::Host(bytes) if !B::IS_HOST => {
+                slots.take(device, plan.outputs[0]).read(bytes)?
+            }
+            _ => {}
         }
         Ok(Outcome::Done)
+    }
+}
+
+/// The address of a buffer that is not allocated.
+const NONE: usize = 0;
+
+/// The addresses that a running plan uses. Those of its buffers go back to the pool with it.
+struct Slots<'a, B: Backend> {
+    runtime: &'a Runtime<B>,
+    /// The inputs', and then the buffers'.
+    addresses: &'a mut [usize],
+    inputs: usize,
+    sizes: &'a [u128],
+    /// How many of the buffers are from the pool.
+    held: usize,
+    /// The address of one that is the caller's memory instead.
+    lent: usize,
+}
+
+impl<B: Backend> Slots<'_, B> {
+    #[inline(always)]
+    fn allocate(&mut self, buffer: usize) -> Result<usize> {
+        let Runtime { pool, backend, .. } = self.runtime;
+        let address = pool.take(backend, self.sizes[buffer])?;
+        self.addresses[self.inputs + buffer] = address;
+        self.held += 1;
+        Ok(address)
+    }
+
+    /// Hands over an allocated buffer. `device` is the runtime's.
+    #[inline(always)]
+    fn take(&mut self, device: &Device, buffer: usize) -> Buffer {
+        let address = std::mem::replace(&mut self.addresses[self.inputs + buffer], NONE);
+        assert!(address != NONE, "a plan gives each buffer up once");
+        self.held -= 1;
+        // SAFETY: `allocate` had that address from the pool, and it is no longer among these.
+        unsafe { Buffer::pooled(device, address, self.sizes[buffer] as usize) }
+    }
+}
+
+impl<B: Backend> Drop for Slots<'_, B> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.held == 0 {
+            return;
+        }
+        let Runtime { pool, backend, .. } = self.runtime;
+        for (&address, &bytes) in self.addresses[self.inputs..].iter().zip(self.sizes) {
+            if address != NONE && address != self.lent {
+                // SAFETY: `allocate` had it from the pool, and every use of it is already enqueued.
+                unsafe { pool.give(backend, address, bytes as usize) };
+            }
+        }
     }
 }
 

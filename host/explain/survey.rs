@@ -2,11 +2,10 @@
 
 use crate::eval::evaluate_all;
 use crate::expr::node::{Kind, Node, Reduction, Term};
-use crate::tape::{Event, walk};
+use crate::expr::walk::{Event, walk};
 use crate::{Result, Site};
 use evenkeel_kernels::{DType, Op};
 use foldhash::HashMap;
-use std::sync::Arc;
 
 /// A value that is read through several views, as in a stencil, is stored after this many such
 /// steps. Otherwise one element could depend on nearly all the work.
@@ -109,15 +108,15 @@ fn worth_storing(root: &Term, nodes: &[&Node]) -> indexmap::IndexMap<*const Node
     let (mut chosen, mut spreads) = (indexmap::IndexMap::new(), ByNode::<u8>::default());
     // Gives the number of spreading steps that are left between a term and stored values.
     let mut visit = |term: &Term, moved: bool, spreads: &mut ByNode<u8>| {
-        let Term::Node(node) = term else { return 0 };
-        let Some(below) = spreads.get_mut(&Arc::as_ptr(node)) else {
+        let Some(node) = term.node() else { return 0 };
+        let Some(below) = spreads.get_mut(&(&raw const *node)) else {
             return 0;
         };
-        let spread = *below + u8::from(moved && Arc::strong_count(node) > 1);
+        let spread = *below + u8::from(moved && term.is_shared());
         if spread < SPREADS && lane_axes(node).is_none() {
             return spread;
         }
-        chosen.insert(Arc::as_ptr(node), term.clone());
+        chosen.insert(&raw const *node, term.clone());
         *below = 0;
         0
     };
@@ -156,7 +155,7 @@ fn witnesses_of(node: &Node, mut items: Term, axes: u8) -> Witnesses {
     let numbers = Term::elementwise(site, Kind::Map(Op::equal), DType::Bool, pair);
     let count = reduce(Reduction::Sum, &numbers);
     if skips_nan(node) {
-        let inputs = [numbers, items, Term::Scalar(dtype, 0)];
+        let inputs = [numbers, items, Term::from_bits(dtype, 0)];
         items = Term::elementwise(site, Kind::Select, dtype, inputs);
     }
     let least = reduce(Reduction::ArgMin, &items);

@@ -170,8 +170,8 @@ impl<'a> Tracer<'a> {
         if let Some(item) = self.carrier(&suspects, value)? {
             return Ok(Blame::Passed(item));
         }
-        let needed = match node.inputs.get(1) {
-            Some(&Term::Scalar(_, ddof)) => (f64::from_bits(ddof) as usize).saturating_add(1),
+        let needed = match node.inputs.get(1).and_then(Term::bits) {
+            Some((_, ddof)) => (f64::from_bits(ddof) as usize).saturating_add(1),
             _ => 1,
         };
         if count < needed {

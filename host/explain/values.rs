@@ -189,7 +189,10 @@ impl<'a> Values<'a> {
                         Place::at(&inputs[0], &index)
                     }
                     // Without a fill the index was checked, and only a rounding can have moved it.
-                    None => Place::at(inputs.get(2).unwrap_or(&Term::Scalar(DType::U8, 0)), &index),
+                    None => {
+                        static ZERO: Term = Term::from_bits(DType::U8, 0);
+                        Place::at(inputs.get(2).unwrap_or(&ZERO), &index)
+                    }
                 }
             }),
             _ => return inputs.iter().map(|term| Place::at(term, &index)).collect(),

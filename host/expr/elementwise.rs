@@ -14,7 +14,7 @@ impl Term {
         inputs: impl IntoIterator<Item = Self>,
     ) -> Self {
         Self::build_in_place(site, dtype, inputs, |node| {
-            node.kind = kind;
+            node.set_kind(kind);
             let mut shapes = node
                 .inputs
                 .iter()

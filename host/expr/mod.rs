@@ -6,7 +6,9 @@ pub(crate) mod node;
 mod operators;
 mod reduce;
 mod source;
+mod term;
 mod view;
+pub(crate) mod walk;
 
 pub use elementwise::where_;
 pub(crate) use source::filled;

@@ -1,20 +1,13 @@
 //! The graph behind an expression, without its element type.
 
+use super::term::Draft;
+pub(crate) use super::term::Term;
 use crate::device::{Buffer, Device};
 use crate::element::word_of;
 use crate::shape::View;
 use crate::{Element, Error, Result, Shape, Site};
 use evenkeel_kernels::{DType, Op};
 use smallvec::SmallVec;
-use std::sync::Arc;
-
-/// An expression. The inputs of a node are never `Failed`.
-#[derive(Clone)]
-pub(crate) enum Term {
-    Scalar(DType, u64),
-    Node(Arc<Node>),
-    Failed(Arc<Error>),
-}
 
 pub(crate) type Inputs = SmallVec<[Term; 3]>;
 
@@ -26,16 +19,21 @@ pub(crate) struct Node {
     pub site: Site,
     /// Whether evaluating it can find a bad index.
     pub checked: bool,
-    /// The longest chain of nodes below it, saturating.
-    depth: u8,
     /// The [`Device::id`] of the data below it, or 0.
     pub home: usize,
+    /// The address of its first element, if it is data or a view of data.
+    pub address: Option<usize>,
+    /// The [`Kind::code`].
+    pub code: u32,
 }
 
 /// An operation, as the user named it. Element-wise kinds broadcast their inputs.
+#[repr(u8)]
 pub(crate) enum Kind {
     Data(Buffer),
     Placeholder,
+    /// Only in a term that is a mistake.
+    Failed(Box<Error>),
     /// Values made on a device, from at most one scalar input.
     Source(Source, Device),
     Map(Op),
@@ -91,10 +89,49 @@ pub(crate) enum Reduction {
     NanStd,
 }
 
+impl Node {
+    /// A placeholder of rank 0.
+    #[inline(always)]
+    pub(super) fn new(site: Site, dtype: DType) -> Self {
+        Self {
+            kind: Kind::Placeholder,
+            inputs: Inputs::new(),
+            shape: Shape::SCALAR,
+            dtype,
+            site,
+            checked: false,
+            home: 0,
+            address: None,
+            code: 0,
+        }
+    }
+
+    /// Gives a placeholder its kind.
+    #[inline(always)]
+    pub fn set_kind(&mut self, kind: Kind) {
+        self.code = kind.code();
+        let data = || self.inputs[0].buffer().map(Buffer::address);
+        match &kind {
+            Kind::Data(buffer) => {
+                (self.home, self.address) = (buffer.device().id(), Some(buffer.address()))
+            }
+            Kind::Reshape => self.address = data(),
+            Kind::View(view) => {
+                let offset = view.offset as usize * self.dtype.size();
+                self.address = data().map(|address| address.wrapping_add(offset));
+            }
+            Kind::Source(_, device) => self.home = device.id(),
+            kind => self.checked |= kind.checks_indices(self.inputs.len()),
+        }
+        // A placeholder owns nothing.
+        std::mem::forget(std::mem::replace(&mut self.kind, kind));
+    }
+}
+
 impl Term {
     #[inline]
     pub fn scalar<T: Element>(value: T) -> Self {
-        Self::Scalar(T::DTYPE, word_of(value))
+        Self::from_bits(T::DTYPE, word_of(value))
     }
 
     /// The node that `describe` makes of `inputs`, or the first mistake in or about them.
@@ -106,13 +143,14 @@ impl Term {
         describe: impl FnOnce(&[Term]) -> Result<(Kind, Shape)>,
     ) -> Self {
         Self::build_in_place(site, dtype, inputs, |node| {
-            (node.kind, node.shape) = describe(&node.inputs)?;
+            let kind;
+            (kind, node.shape) = describe(&node.inputs)?;
+            node.set_kind(kind);
             Ok(())
         })
     }
 
     /// [`build`](Self::build), where `describe` sets the kind and shape of a rank-0 placeholder.
-    /// Moving a finished node to the heap would cost as much as making it.
     #[inline(always)]
     pub fn build_in_place(
         site: Site,
@@ -120,73 +158,41 @@ impl Term {
         inputs: impl IntoIterator<Item = Self>,
         describe: impl FnOnce(&mut Node) -> Result<()>,
     ) -> Self {
-        let memory = Arc::<Node>::new_uninit();
-        let place = Arc::as_ptr(&memory).cast::<Node>().cast_mut();
-        let (kind, shape) = (Kind::Placeholder, Shape::SCALAR);
-        // SAFETY: the allocation is new, so nothing else refers to it until it is returned.
-        let (shared, node) = unsafe {
-            place.write(Node {
-                kind,
-                inputs: Inputs::new(),
-                shape,
-                dtype,
-                site,
-                checked: false,
-                depth: 0,
-                home: 0,
-            });
-            (memory.assume_init(), &mut *place)
-        };
+        let mut node = Draft::new(site, dtype);
         let mut mixed = false;
         for input in inputs {
-            // Moving the fields, rather than the whole term, does not wait on the caller's stores.
-            match input {
-                Self::Failed(error) => return Self::Failed(error),
-                Self::Node(below) => {
-                    mixed |= node.home != 0 && below.home != 0 && below.home != node.home;
-                    node.home = node.home.max(below.home);
-                    node.depth = node.depth.max(below.depth.saturating_add(1));
-                    node.checked |= below.checked;
-                    node.inputs.push(Self::Node(below));
-                }
-                Self::Scalar(dtype, bits) => node.inputs.push(Self::Scalar(dtype, bits)),
+            if input.is_failed() {
+                return input;
             }
+            if let Some(below) = input.node() {
+                mixed |= node.home != 0 && below.home != 0 && below.home != node.home;
+                node.home = node.home.max(below.home);
+                node.checked |= below.checked;
+            }
+            node.inputs.push(input);
         }
-        if let Err(error) = describe(node) {
-            return error.into();
+        match describe(&mut node) {
+            Err(error) => error.into(),
+            Ok(()) if mixed => mismatch(site, &node.inputs).into(),
+            Ok(()) => node.finish(),
         }
-        match &node.kind {
-            _ if mixed => return mismatch(site, &node.inputs).into(),
-            Kind::Data(buffer) => node.home = buffer.device().id(),
-            Kind::Source(_, device) => node.home = device.id(),
-            kind => node.checked |= kind.checks_indices(node.inputs.len()),
-        }
-        Self::Node(shared)
     }
 
     /// The term that `make` derives from this one's shape, or the mistake in either.
     #[inline]
     pub fn derive(&self, make: impl FnOnce(&Shape) -> Result<Self>) -> Self {
-        match self {
-            Self::Failed(_) => self.clone(),
-            _ => make(self.shape()).unwrap_or_else(Self::from),
+        if self.is_failed() {
+            return self.clone();
         }
+        make(self.shape()).unwrap_or_else(Self::from)
     }
 
     /// Fails with the mistake that this carries, if any.
     #[inline]
     pub fn check(&self) -> Result<&Self> {
-        match self {
-            Self::Failed(error) => Err(Error::clone(error)),
-            _ => Ok(self),
-        }
-    }
-
-    #[inline]
-    pub fn node(&self) -> Option<&Node> {
-        match self {
-            Self::Node(node) => Some(node),
-            _ => None,
+        match self.is_failed().then(|| self.error()).flatten() {
+            Some(error) => Err(error.clone()),
+            None => Ok(self),
         }
     }
 
@@ -199,11 +205,8 @@ impl Term {
     /// The element type. That of a mistake means nothing.
     #[inline]
     pub fn dtype(&self) -> DType {
-        match self {
-            Self::Scalar(dtype, _) => *dtype,
-            Self::Node(node) => node.dtype,
-            Self::Failed(_) => DType::Bool,
-        }
+        let scalar = || self.bits().map_or(DType::Bool, |scalar| scalar.0);
+        self.node().map_or_else(scalar, |node| node.dtype)
     }
 
     /// The buffer that holds exactly these values, if there is one.
@@ -222,8 +225,8 @@ impl Term {
 
     /// Whether this holds the only reference to its [`buffer`](Self::buffer).
     pub fn is_unique(&mut self) -> bool {
-        let Self::Node(node) = self else { return false };
-        Arc::get_mut(node).is_some_and(|node| node.inputs.iter_mut().all(Self::is_unique))
+        let below = self.node().and_then(|node| node.inputs.first());
+        self.node().is_some() && !self.is_shared() && !below.is_some_and(Self::is_shared)
     }
 
     /// The device of the data below it.
@@ -246,6 +249,49 @@ impl Term {
 }
 
 impl Kind {
+    /// The bits of a [`code`](Self::code).
+    pub const CODE_BITS: u32 = 21;
+    /// The codes below this are of kinds that hold more than their code says.
+    const PLAIN: u32 = 8 << 16;
+
+    /// A number for the kind, and for all that it holds if it [`is_plain`](Self::is_plain).
+    #[inline(always)]
+    fn code(&self) -> u32 {
+        let (tag, detail) = match *self {
+            Self::Placeholder | Self::Failed(_) => (0, 0),
+            Self::Data(_) | Self::Reshape => (1, 0),
+            Self::View(_) => (2, 0),
+            Self::Source(source, _) => (3, source as u32),
+            Self::Map(op) => (8, op as u32),
+            Self::Select => (9, 0),
+            Self::Cast => (10, 0),
+            Self::Reduce(reduction, axes) => (11, reduction as u32 | u32::from(axes) << 8),
+            Self::Softmax { axis, log } => (12, u32::from(log) | u32::from(axis) << 8),
+            Self::Concat(axis) => (13, axis.into()),
+            Self::Gather(axis) => (14, axis.into()),
+            Self::Claim(axis) => (15, axis.into()),
+            Self::Scatter(axis) => (16, axis.into()),
+            Self::Put(axis) => (17, axis.into()),
+            Self::Write => (18, 0),
+        };
+        tag << 16 | detail
+    }
+
+    /// Whether a node's code, rank and inputs decide its shape and its values.
+    #[inline(always)]
+    pub fn is_plain(code: u32) -> bool {
+        code >= Self::PLAIN
+    }
+
+    /// Whether dropping it does anything.
+    #[inline(always)]
+    pub(super) fn owns_anything(&self) -> bool {
+        matches!(
+            self,
+            Self::Data(_) | Self::Failed(_) | Self::Source(..) | Self::View(_)
+        )
+    }
+
     /// Whether a node of this kind, with so many inputs, reports a bad index in its second.
     pub fn checks_indices(&self, inputs: usize) -> bool {
         matches!(
@@ -264,30 +310,5 @@ pub(crate) fn mismatch<'a>(site: Site, terms: impl IntoIterator<Item = &'a Term>
         site,
         left: devices[0].to_string(),
         right: devices[1].to_string(),
-    }
-}
-
-impl From<Error> for Term {
-    #[cold]
-    fn from(error: Error) -> Self {
-        Self::Failed(Arc::new(error))
-    }
-}
-
-/// Deep graphs are taken apart in a loop, where recursion would overflow the stack.
-impl Drop for Node {
-    #[inline]
-    fn drop(&mut self) {
-        const SHALLOW: u8 = 64;
-        if self.depth > SHALLOW {
-            let mut terms = std::mem::take(&mut self.inputs);
-            while let Some(term) = terms.pop() {
-                if let Term::Node(node) = term
-                    && let Some(mut node) = Arc::into_inner(node)
-                {
-                    terms.append(&mut node.inputs);
-                }
-            }
-        }
     }
 }

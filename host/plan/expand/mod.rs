@@ -6,21 +6,24 @@ use super::Param;
 use super::graph::{Graph, Id, Primitive};
 use crate::element::word_of;
 use crate::expr::node::{Kind, Node, Source, Term};
+use crate::expr::walk::{Event, walk};
 use crate::shape::View;
-use crate::tape::{Event, Tape, walk};
+use crate::tape::Tape;
 use crate::{Element, Shape};
 use evenkeel_kernels::DType::{self, Bool, F16, F32, F64, I64};
 use evenkeel_kernels::{Function, Op};
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 /// The graph of the roots, and the value of each.
 pub(super) fn expand(roots: &[&Term], tape: &Tape) -> (Graph, Vec<Id>) {
     let mut graph = Graph::default();
     let (mut stack, mut nodes) = (Vec::new(), Vec::new());
-    let (mut inputs, mut scalars) = (0, 0);
+    let slots: HashMap<usize, usize> = tape.addresses.iter().copied().zip(0..).collect();
+    let mut scalars = 0;
     walk(roots, |event| {
         let id = match event {
-            Event::Scalar(dtype, _) => {
+            Event::Scalar(dtype) => {
                 scalars += 1;
                 graph.add(
                     Primitive::Param(Param::Scalar(scalars - 1)),
@@ -29,23 +32,23 @@ pub(super) fn expand(roots: &[&Term], tape: &Tape) -> (Graph, Vec<Id>) {
                     dtype,
                 )
             }
-            Event::Input { node, view, .. } => {
-                inputs += 1;
+            Event::Input(node, address) => {
                 let data = graph.add(
-                    Primitive::Input(tape.inputs[inputs - 1]),
+                    Primitive::Input(slots[&address]),
                     &[],
                     node.shape,
                     node.dtype,
                 );
-                let view = view.map(|view| {
-                    Primitive::View(View {
-                        offset: 0,
-                        ..view.clone()
-                    })
-                });
-                view.map_or(data, |view| {
-                    graph.add(view, &[data], node.shape, node.dtype)
-                })
+                match &node.kind {
+                    Kind::View(view) => {
+                        let view = View {
+                            offset: 0,
+                            ..View::clone(view)
+                        };
+                        graph.add(Primitive::View(view), &[data], node.shape, node.dtype)
+                    }
+                    _ => data,
+                }
             }
             Event::Repeat(number) => nodes[number],
             Event::Node(node) => {
@@ -64,7 +67,7 @@ impl Graph {
     fn node(&mut self, node: &Node, inputs: &[Id]) -> Id {
         let Node { shape, dtype, .. } = *node;
         let value = match node.kind {
-            Kind::Data(_) | Kind::Placeholder => {
+            Kind::Data(_) | Kind::Placeholder | Kind::Failed(_) => {
                 unreachable!("data is an input, and a placeholder an error")
             }
             Kind::Source(source, _) => self.source(source, inputs, shape, dtype),
