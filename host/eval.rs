@@ -1,22 +1,41 @@
 //! Evaluation: expression, to plan, to device.
 
-use crate::device::{Outcome, Outputs, evaluate};
+use crate::device::{Outputs, Stop, evaluate};
 use crate::expr::node::{Kind, Node, Term, mismatch};
 use crate::expr::walk::{Event, walk};
 use crate::{Array, Element, Error, Expr, Result, Site};
 use std::mem::MaybeUninit;
+use std::panic::Location;
 
 /// Runs roots that carry no mistake, and are all on one device.
-#[inline]
 pub(crate) fn run(roots: &[&Term], outputs: Outputs) -> Result<()> {
-    match evaluate(roots, outputs)? {
-        Outcome::Done => Ok(()),
-        Outcome::BadIndex => find_bad_index(roots),
+    evaluate(roots, outputs).map_err(|stop| error_of(stop, roots))
+}
+
+/// [`run`] for one root, to an array or else a mistake. This much is all in registers.
+fn run_to_array(root: &Term, op: &'static str, location: &'static Location) -> Term {
+    let (site, mut results) = (Site { op, location }, [Term::scalar(false)]);
+    if let Err(stop) = evaluate(&[root], Outputs::Arrays(site, &mut results)) {
+        return error_of(stop, &[root]).into();
+    }
+    let [result] = results;
+    result
+}
+
+/// [`run`] for one root, to the host's memory.
+fn run_to_host(root: &Term, bytes: &mut [MaybeUninit<u8>]) -> Result<(), Stop> {
+    evaluate(&[root], Outputs::Host(bytes))
+}
+
+#[cold]
+fn error_of(stop: Stop, roots: &[&Term]) -> Error {
+    match stop {
+        Stop::Failed(error) => *error,
+        Stop::BadIndex => find_bad_index(roots).expect_err("an operation has the bad index found"),
     }
 }
 
 /// Fails with the first bad index of the first operation that has one.
-#[cold]
 fn find_bad_index(roots: &[&Term]) -> Result<()> {
     let mut checked: Vec<&Node> = Vec::new();
     walk(roots, |event| match event {
@@ -50,19 +69,18 @@ fn find_bad_index(roots: &[&Term]) -> Result<()> {
             });
         }
     }
-    unreachable!("a device found a bad index that no operation has")
+    Ok(())
 }
 
 impl Term {
     /// A term with the same values, in a buffer.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn evaluated(&self, site: Site) -> Result<Self> {
         if self.check()?.buffer().is_some() {
             return Ok(self.clone());
         }
-        let mut result = [Self::scalar(false)];
-        run(&[self], Outputs::Arrays(site, &mut result))?;
-        let [result] = result;
+        let result = run_to_array(self, site.op, site.location);
+        result.check()?;
         Ok(result)
     }
 }
@@ -70,6 +88,7 @@ impl Term {
 impl<T: Element> Expr<T> {
     /// Computes the values. On a GPU it returns once the work is enqueued.
     #[track_caller]
+    #[inline]
     pub fn eval(&self) -> Result<Array<T>> {
         self.term.evaluated(Site::new("eval")).map(Array::new)
     }
@@ -109,7 +128,7 @@ impl<T: Element> Expr<T> {
         };
         match self.term.buffer() {
             Some(buffer) => buffer.read(bytes),
-            None => run(&[&self.term], Outputs::Host(bytes)),
+            None => run_to_host(&self.term, bytes).map_err(|stop| error_of(stop, &[&self.term])),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::{Error, Result, Site};
 use smallvec::SmallVec;
+use std::cell::Cell;
 use std::fmt;
 use std::ops::Deref;
 
@@ -13,7 +14,12 @@ pub const MAX_RANK: usize = 8;
 pub struct Shape {
     dims: [usize; MAX_RANK],
     rank: usize,
+    /// A 1 and then each size, in [`SIZE_BITS`] bits, or 0 if those do not fit.
+    packed: u64,
 }
+
+/// Few enough that no product of the sizes in a packed shape overflows.
+const SIZE_BITS: u32 = 15;
 
 /// Sizes that are not yet known to make a [`Shape`].
 pub(crate) type Dims = SmallVec<[usize; MAX_RANK]>;
@@ -22,30 +28,77 @@ impl Shape {
     pub(crate) const SCALAR: Self = Self {
         dims: [1; MAX_RANK],
         rank: 0,
+        packed: 1,
     };
 
     /// Checks the rank, and that no product of the sizes overflows `isize`.
+    #[inline]
     pub(crate) fn new(site: Site, dims: &[usize]) -> Result<Self> {
-        if dims.len() > MAX_RANK {
-            return Err(Error::RankTooHigh {
-                site,
-                shape: dims.to_vec(),
-            });
-        }
-        let times = |size: usize, &dim: &usize| size.checked_mul(dim.max(1));
-        match dims.iter().try_fold(1, times) {
-            Some(size) if isize::try_from(size).is_ok() => Ok(Self::trusted(dims.iter().copied())),
-            _ => Err(Error::SizeOverflow {
-                site,
-                shape: dims.to_vec(),
-            }),
-        }
+        let mut shape = Self::SCALAR;
+        shape.set(site, dims.len(), |axis| dims[axis])?;
+        Ok(shape)
     }
 
-    /// The sizes, followed by others that mean nothing.
+    /// [`new`](Self::new), in place, from the size of each axis.
+    #[inline(always)]
+    pub(crate) fn set(
+        &mut self,
+        site: Site,
+        rank: usize,
+        size: impl Fn(usize) -> usize,
+    ) -> Result<()> {
+        if rank > MAX_RANK {
+            let shape = (0..rank).map(size).collect();
+            return Err(Error::RankTooHigh { site, shape });
+        }
+        self.set_trusted((0..rank).map(size));
+        if self.overflows() {
+            let shape = self.to_vec();
+            return Err(Error::SizeOverflow { site, shape });
+        }
+        Ok(())
+    }
+
+    /// The shape of sizes that are already known to make one.
     #[inline]
-    pub(crate) fn padded(&self) -> &[usize; MAX_RANK] {
-        &self.dims
+    pub(crate) fn trusted(sizes: impl IntoIterator<Item = usize>) -> Self {
+        let mut shape = Self::SCALAR;
+        shape.set_trusted(sizes);
+        shape
+    }
+
+    #[inline(always)]
+    fn set_trusted(&mut self, sizes: impl IntoIterator<Item = usize>) {
+        let (mut rank, mut packed, mut all) = (0, 1u64, 0);
+        for size in sizes {
+            self.dims[rank] = size;
+            (rank, packed, all) = (rank + 1, packed << SIZE_BITS | size as u64, all | size);
+        }
+        let fits = rank <= (63 / SIZE_BITS) as usize && all >> SIZE_BITS == 0;
+        (self.rank, self.packed) = (rank, if fits { packed } else { 0 });
+    }
+
+    #[inline(always)]
+    fn overflows(&self) -> bool {
+        let times = |size: isize, &dim: &usize| size.checked_mul(dim.max(1).try_into().ok()?);
+        (self.packed == 0 || usize::BITS < 64) && self.iter().try_fold(1, times).is_none()
+    }
+
+    #[inline(always)]
+    pub(crate) fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// A word that no other shape has, or 0. Most shapes of small arrays have one.
+    #[inline(always)]
+    pub(crate) fn packed(&self) -> u64 {
+        self.packed
+    }
+
+    /// `==`, in fewer instructions.
+    #[inline(always)]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.packed == other.packed && (self.packed != 0 || self == other)
     }
 
     /// The number of elements.
@@ -54,37 +107,32 @@ impl Shape {
         self.iter().product()
     }
 
-    /// Becomes the shape that this and `other` broadcast to.
-    #[inline]
-    pub(crate) fn broadcast_with(&mut self, site: Site, other: &Self) -> Result<()> {
-        if other.rank == 0 || self == other {
-            return Ok(());
-        }
-        if self.rank == 0 {
-            *self = *other;
-            return Ok(());
-        }
-        let (mut wide, narrow) = if self.rank < other.rank {
-            (*other, &*self)
-        } else {
-            (*self, other)
+    /// Becomes the shape that two broadcast to.
+    #[inline(always)]
+    pub(crate) fn set_broadcast(&mut self, site: Site, left: &Self, right: &Self) -> Result<()> {
+        let (wide, narrow): (&[usize], &[usize]) = match left.rank < right.rank {
+            true => (right, left),
+            false => (left, right),
         };
-        for (size, &with) in wide.dims[wide.rank - narrow.rank..]
-            .iter_mut()
-            .zip(narrow.iter())
-        {
-            if *size == 1 {
-                *size = with;
-            } else if with != 1 && with != *size {
-                return Err(Error::Broadcast {
-                    site,
-                    left: self.to_vec(),
-                    right: other.to_vec(),
-                });
+        let (extra, fits) = (wide.len() - narrow.len(), Cell::new(true));
+        let outcome = self.set(site, wide.len(), |axis| {
+            match narrow.get(axis.wrapping_sub(extra)) {
+                Some(&size) if wide[axis] == 1 => size,
+                Some(&size) if size != 1 && size != wide[axis] => {
+                    fits.set(false);
+                    size
+                }
+                _ => wide[axis],
             }
+        });
+        if fits.get() {
+            return outcome;
         }
-        *self = Self::new(site, &wide)?;
-        Ok(())
+        Err(Error::Broadcast {
+            site,
+            left: left.to_vec(),
+            right: right.to_vec(),
+        })
     }
 
     /// Checks that this broadcasts to exactly `to`.
@@ -102,6 +150,14 @@ impl Shape {
 
     /// The shape left by reducing the axes in the bit set, which stay as size 1 if `keep`.
     pub(crate) fn reduced(&self, axes: u8, keep: bool) -> Self {
+        let mut shape = Self::SCALAR;
+        shape.set_reduced(self, axes, keep);
+        shape
+    }
+
+    /// [`reduced`](Self::reduced), in place.
+    #[inline(always)]
+    pub(crate) fn set_reduced(&mut self, from: &Self, axes: u8, keep: bool) {
         let remains = |(axis, &size)| {
             if axes >> axis & 1 == 0 {
                 Some(size)
@@ -109,7 +165,7 @@ impl Shape {
                 keep.then_some(1)
             }
         };
-        Self::trusted(self.iter().enumerate().filter_map(remains))
+        self.set_trusted(from.iter().enumerate().filter_map(remains));
     }
 
     /// The number of elements that reducing the axes in the bit set turns into one.
@@ -126,21 +182,15 @@ impl Shape {
             .collect()
     }
 
-    /// The shape of sizes that are already known to make one.
-    #[inline]
-    pub(crate) fn trusted(sizes: impl IntoIterator<Item = usize>) -> Self {
-        let mut shape = Self::SCALAR;
-        for size in sizes {
-            shape.dims[shape.rank] = size;
-            shape.rank += 1;
-        }
-        shape
+    /// A shape of this rank whose sizes are 1, but for one.
+    pub(crate) fn along(&self, axis: usize, size: usize) -> Self {
+        Self::trusted((0..self.rank).map(|at| if at == axis { size } else { 1 }))
     }
 
     /// This shape with one size changed. [`Shape::new`] says whether a larger size still fits.
     pub(crate) fn with(mut self, axis: usize, size: usize) -> Self {
         self.dims[axis] = size;
-        self
+        Self::trusted(self.iter().copied())
     }
 }
 

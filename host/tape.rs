@@ -1,14 +1,20 @@
 //! Flattens expressions into a key that names their plan, and the addresses and scalars it takes.
 
 use crate::expr::node::{Kind, Node, Term};
-use crate::shape::View;
-use crate::{Error, MAX_RANK, Result};
+use crate::expr::walk::{Event, walk};
+use crate::{Error, Result};
+use evenkeel_kernels::DType;
 use foldhash::HashMap;
 
 /// The alignment that lets a device use its widest loads.
 pub(crate) const PACK_BYTES: usize = 16;
 
-/// What a word of the key stands for, in its lowest bits.
+/// The most that a root can nest, and the most inputs and shared nodes that it can have, to be
+/// recorded by recursion and by searching lists. That is quicker than a [`walk`] and hashing.
+const DEPTH: u32 = 64;
+const FEW: usize = 32;
+
+/// What a word of the key stands for, in its lowest two bits.
 mod tag {
     pub const SCALAR: u64 = 0;
     pub const REPEAT: u64 = 1;
@@ -16,7 +22,7 @@ mod tag {
     pub const NODE: u64 = 3;
 }
 
-/// Expressions, flattened: each node once, before its inputs.
+/// Expressions, flattened: the [`Event`]s of a [`walk`].
 #[derive(Default)]
 pub(crate) struct Tape {
     /// Equal for expressions that have the same plan.
@@ -25,160 +31,171 @@ pub(crate) struct Tape {
     pub addresses: Vec<usize>,
     /// Each scalar's bits, in the order met.
     pub scalars: Vec<u64>,
-    /// The address of each different node that has several references.
-    shared: Vec<usize>,
-    /// Where each of those is in the key.
-    firsts: Vec<usize>,
-    /// The terms still to record.
-    pending: Vec<*const Term>,
-}
-
-/// The positions of a list's later addresses. A search beats hashing for the few that most have.
-#[derive(Default)]
-struct Positions(Option<HashMap<usize, usize>>);
-
-impl Positions {
-    const FEW: usize = 16;
-
-    /// The position of an address in `list`: an error if it had to be added.
-    #[inline(always)]
-    fn find(&mut self, list: &mut Vec<usize>, address: usize) -> Result<usize, usize> {
-        let end = list.len();
-        let mut few = list.iter().take(Self::FEW);
-        let position = match few.position(|&other| other == address) {
-            Some(position) => position,
-            None if end < Self::FEW => end,
-            None => self.among_many(address, end),
-        };
-        if position < end {
-            return Ok(position);
-        }
-        list.push(address);
-        Err(position)
-    }
-
-    #[cold]
-    fn among_many(&mut self, address: usize, end: usize) -> usize {
-        *self.0.get_or_insert_default().entry(address).or_insert(end)
-    }
+    /// How many nodes there have been, and the address and number of each that may come again.
+    nodes: usize,
+    shared: Vec<(usize, usize)>,
 }
 
 impl Tape {
     /// Records roots that carry no mistake.
     #[inline(always)]
     pub fn record(&mut self, roots: &[&Term]) -> Result<()> {
+        self.clear();
+        for root in roots {
+            if !self.term(root, roots.len() > 1, DEPTH) {
+                return self.record_any(roots);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn clear(&mut self) {
         self.key.clear();
         self.addresses.clear();
         self.scalars.clear();
         self.shared.clear();
-        self.firsts.clear();
-        self.pending.clear();
-        let (mut slots, mut seen) = (Positions::default(), Positions::default());
-        for &root in roots {
-            let mut term = root;
-            loop {
-                let mut inputs: &[Term] = &[];
-                match term.node() {
-                    None => self.scalar(term),
-                    Some(node) if let Some(address) = node.address => {
-                        self.input(node, address, &mut slots)
-                    }
-                    // A node with one reference has one parent, or is a root.
-                    Some(node)
-                        if (term.is_shared() || roots.len() > 1)
-                            && self.repeat(node, &mut seen) => {}
-                    Some(node) => {
-                        self.node(node)?;
-                        inputs = &node.inputs;
-                    }
+        self.nodes = 0;
+    }
+
+    #[inline(never)]
+    fn record_any(&mut self, roots: &[&Term]) -> Result<()> {
+        self.clear();
+        let (mut slots, mut placeholder) = (HashMap::default(), None);
+        walk(roots, |event| match event {
+            Event::Scalar(dtype, bits) => self.scalar(dtype, bits),
+            Event::Input(node, address) => {
+                let slot = *slots.entry(address).or_insert(self.addresses.len());
+                self.input(node, address, slot);
+            }
+            Event::Repeat(number) => self.repeat(number),
+            Event::Node(node) if let Kind::Placeholder = node.kind => {
+                placeholder.get_or_insert(node.site);
+            }
+            Event::Node(node) => _ = self.node(node),
+        });
+        placeholder.map_or(Ok(()), |site| Err(Error::Placeholder { site }))
+    }
+
+    /// Records a term, unless it is past the limits or has a placeholder. A node with one reference
+    /// comes once, unless it is one of `several` roots.
+    #[inline(always)]
+    fn term(&mut self, term: &Term, several: bool, depth: u32) -> bool {
+        let Some(node) = term.node() else {
+            term.bits()
+                .into_iter()
+                .for_each(|(dtype, bits)| self.scalar(dtype, bits));
+            return true;
+        };
+        match node.address {
+            Some(address) => {
+                let mut slot = 0;
+                while self
+                    .addresses
+                    .get(slot)
+                    .is_some_and(|&other| other != address)
+                {
+                    slot += 1;
                 }
-                term = match inputs {
-                    [first, rest @ ..] => {
-                        rest.iter().rev().for_each(|term| self.pending.push(term));
-                        first
-                    }
-                    // SAFETY: it is an input of a node below the roots, which keep it alive.
-                    [] if let Some(term) = self.pending.pop() => unsafe { &*term },
-                    [] => break,
-                };
+                self.input(node, address, slot);
+                slot < FEW
+            }
+            None if several || term.is_shared() => self.shared_node(node, depth),
+            None => self.computed(node, depth),
+        }
+    }
+
+    #[inline(never)]
+    fn computed(&mut self, node: &Node, depth: u32) -> bool {
+        for input in &node.inputs {
+            if depth == 0 || !self.term(input, false, depth - 1) {
+                return false;
             }
         }
-        Ok(())
+        self.nodes += 1;
+        self.node(node)
     }
 
-    #[inline(always)]
-    fn scalar(&mut self, term: &Term) {
-        if let Some((dtype, bits)) = term.bits() {
-            self.key.push(tag::SCALAR | (dtype as u64) << 2);
-            self.scalars.push(bits);
+    #[inline(never)]
+    fn shared_node(&mut self, node: &Node, depth: u32) -> bool {
+        let address = (&raw const *node).addr();
+        if let Some(&(_, number)) = self.shared.iter().find(|entry| entry.0 == address) {
+            self.repeat(number);
+            return true;
+        }
+        self.computed(node, depth) && {
+            self.shared.push((address, self.nodes - 1));
+            self.shared.len() <= FEW
         }
     }
 
-    /// Records that a node has been met before, if it has.
     #[inline(always)]
-    fn repeat(&mut self, node: &Node, seen: &mut Positions) -> bool {
-        let found = seen.find(&mut self.shared, (&raw const *node).addr());
-        match found {
-            Ok(number) => self
-                .key
-                .push(tag::REPEAT | (self.firsts[number] as u64) << 2),
-            Err(_) => self.firsts.push(self.key.len()),
-        }
-        found.is_ok()
+    fn scalar(&mut self, dtype: DType, bits: u64) {
+        self.key.push(tag::SCALAR | (dtype as u64) << 2);
+        self.scalars.push(bits);
     }
 
+    fn repeat(&mut self, number: usize) {
+        self.key.push(tag::REPEAT | (number as u64) << 2);
+    }
+
+    /// `slot` is the position of the address among those met, or the next.
     #[inline(always)]
-    fn input(&mut self, node: &Node, address: usize, slots: &mut Positions) {
-        let (Ok(slot) | Err(slot)) = slots.find(&mut self.addresses, address);
-        let is_view = matches!(node.kind, Kind::View(_));
-        let aligned = address.is_multiple_of(PACK_BYTES);
-        let detail = (slot as u64) << 2 | u64::from(is_view) << 1 | u64::from(aligned);
-        self.shape(word(tag::INPUT, node, detail), node);
+    fn input(&mut self, node: &Node, address: usize, slot: usize) {
+        if slot == self.addresses.len() {
+            self.addresses.push(address);
+        }
+        let aligned = u64::from(address.is_multiple_of(PACK_BYTES));
+        // Data and its reshapes have the same low bits in their codes.
+        let code = node.code & Node::CODE_WITHOUT_INPUTS;
+        self.shaped(
+            tag::INPUT | aligned << 2 | code << 3 | (slot as u64) << 32,
+            node,
+        );
+    }
+
+    /// Says whether the node has values.
+    #[inline(always)]
+    fn node(&mut self, node: &Node) -> bool {
+        let word = tag::NODE | node.code << 2;
+        if !node.is_plain() {
+            return self.details(word, node);
+        }
+        self.key.push(word);
+        true
+    }
+
+    #[inline(never)]
+    fn details(&mut self, word: u64, node: &Node) -> bool {
+        self.shaped(word, node);
         if let Kind::View(view) = &node.kind {
-            self.axes(view);
+            self.key.push(view.offset as u64);
+        }
+        !matches!(node.kind, Kind::Placeholder)
+    }
+
+    /// A node's word and its sizes, and its strides if it is a view.
+    #[inline(always)]
+    fn shaped(&mut self, word: u64, node: &Node) {
+        self.key.extend_from_slice(&[word, node.shape.packed()]);
+        if node.shape.packed() == 0 || matches!(node.kind, Kind::View(_)) {
+            self.long_layout(node);
         }
     }
 
-    #[inline(always)]
-    fn node(&mut self, node: &Node) -> Result<()> {
-        let detail = u64::from(node.code) | (node.inputs.len() as u64) << Kind::CODE_BITS;
-        let word = word(tag::NODE, node, detail);
-        if Kind::is_plain(node.code) {
-            self.key.push(word);
-            return Ok(());
+    #[inline(never)]
+    fn long_layout(&mut self, node: &Node) {
+        if node.shape.packed() == 0 {
+            node.shape
+                .iter()
+                .for_each(|&size| self.key.push(size as u64));
         }
-        self.shape(word, node);
-        match &node.kind {
-            Kind::Placeholder => return Err(Error::Placeholder { site: node.site }),
-            Kind::View(view) => {
-                self.key.push(view.offset as u64);
-                self.axes(view);
+        if let Kind::View(view) = &node.kind {
+            self.key.push(view.axes.len() as u64);
+            for &(size, stride) in &view.axes {
+                self.key.push(size as u64);
+                self.key.push(stride as u64);
             }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Records a node's word, and its sizes. Copying more than it has takes fewer instructions.
-    #[inline(always)]
-    fn shape(&mut self, word: u64, node: &Node) {
-        let (end, sizes) = (self.key.len() + 1 + node.shape.len(), node.shape.padded());
-        let words: [u64; 1 + MAX_RANK] =
-            std::array::from_fn(|at| at.checked_sub(1).map_or(word, |axis| sizes[axis] as u64));
-        self.key.extend_from_slice(&words);
-        self.key.truncate(end);
-    }
-
-    fn axes(&mut self, view: &View) {
-        self.key.push(view.axes.len() as u64);
-        for &(size, stride) in &view.axes {
-            self.key.extend_from_slice(&[size as u64, stride as u64]);
         }
     }
-}
-
-/// A tag, a node's type and rank, and 54 bits more.
-#[inline(always)]
-fn word(tag: u64, node: &Node, detail: u64) -> u64 {
-    tag | (node.dtype as u64) << 2 | (node.shape.len() as u64) << 6 | detail << 10
 }

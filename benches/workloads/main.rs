@@ -92,8 +92,7 @@ fn warm_calls(job: &dyn Job, calls: u64) -> evenkeel::Result<()> {
 }
 
 fn repeat(calls: u64, case: &Case) -> Outcome {
-    let mut inputs = case.inputs();
-    let job = case.job(&mut inputs);
+    let job = case.job(&mut case.inputs());
     let result_bytes = job.run()?;
     let before = case.device.stats();
     warm_calls(&*job, calls)?;
@@ -101,7 +100,6 @@ fn repeat(calls: u64, case: &Case) -> Outcome {
     let after = case.device.stats();
     let summary = serde_json::json!({
         "elements": case.size.len(),
-        "input_bytes": inputs.bytes(),
         "result_bytes": result_bytes,
         "launches": (after.launches - before.launches) / calls,
         "allocated_bytes": (after.bytes_allocated - before.bytes_allocated) / calls,

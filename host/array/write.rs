@@ -18,8 +18,12 @@ use smallvec::smallvec;
 const SPARSE: usize = 4;
 
 /// `value` without the leading axes of size 1 that `shape` lacks, if it then broadcasts to `shape`.
+#[inline]
 fn fitted(site: Site, value: Term, shape: &Shape) -> Result<Term> {
     let from = value.check()?.shape();
+    if from.is(shape) || from.is_empty() {
+        return Ok(value);
+    }
     let (extra, rest) = from.split_at(from.len().saturating_sub(shape.len()));
     let squeezed = if extra.iter().all(|&size| size == 1) {
         Shape::trusted(rest.iter().copied())
@@ -142,6 +146,7 @@ impl<T: Number> Array<T> {
         )
     }
 
+    #[inline]
     fn scatter(&mut self, site: Site, axis: i128, indices: Term, values: Term) -> Result<()> {
         let shape = *self.term.shape();
         let axis = resolve(site, axis, &shape)?;
@@ -154,34 +159,26 @@ impl<T: Number> Array<T> {
                 shape,
             });
         };
-        let values = fitted(site, values, &Shape::new(site, &shape.with(axis, count))?)?;
-        let wide = if T::DTYPE.is_float() {
-            DType::F64
-        } else {
-            DType::I64
-        };
-        let along = |term: Term| {
-            let ones = Shape::trusted(shape.iter().map(|_| 1));
-            term.reshaped(site, ones.with(axis, term.shape().size()))
-        };
+        let mut slices = Shape::SCALAR;
+        slices.set(site, shape.len(), |at| {
+            if at == axis { count } else { shape[at] }
+        })?;
+        let values = fitted(site, values, &slices)?;
         let totals = |start: Term, indices: Term, values: Term| {
-            let inputs = smallvec![
-                start.cast(site, wide),
-                along(indices),
-                values.cast(site, wide)
-            ];
-            node(
-                site,
-                Kind::Scatter(axis as u8),
-                wide,
-                *start.shape(),
-                inputs,
-            )
-            .cast(site, T::DTYPE)
+            let inputs = [start, indices, values];
+            let sums = Term::build_in_place(site, T::DTYPE, inputs, |inputs, shape| {
+                *shape = *inputs[0].shape();
+                Ok(Kind::Scatter(axis as u8))
+            });
+            sums.evaluated(site)
         };
         if count >= shape[axis] / (2 * SPARSE) {
-            let sums = totals(self.term.clone(), indices, values);
-            return self.store(site, &[], sums);
+            let sums = totals(self.term.clone(), indices, values)?;
+            if self.buffer().is_foreign() {
+                return self.store(site, &[], sums);
+            }
+            self.expr.term = sums;
+            return Ok(());
         }
         let table = filled(
             site,
@@ -200,13 +197,13 @@ impl<T: Number> Array<T> {
             inputs,
         )
         .evaluated(site)?;
-        let keys = along(table);
+        let keys = table.reshaped(site, shape.along(axis, table.shape().size()));
         let start = Term::gather(
             site,
             axis as i128,
             smallvec![self.term.clone(), keys.clone(), Term::scalar(T::default())],
         );
-        let sums = totals(start, slots, values).evaluated(site)?;
+        let sums = totals(start, slots, values)?;
         self.make_unique(site)?;
         let inputs = smallvec![self.term.clone(), keys, sums];
         run(

@@ -41,8 +41,30 @@ pub(super) struct Staged {
     pub(super) offset: usize,
 }
 
+/// Where an access starts: some bytes into a slot, or at a position that is in none.
+pub(super) struct Origin(Option<usize>, isize);
+
+impl Origin {
+    pub fn of(access: &Access) -> Self {
+        Self(access.slot, access.offset.wrapping_mul(unit(access)))
+    }
+
+    #[inline(always)]
+    pub fn among(&self, slots: &[usize]) -> usize {
+        self.0
+            .map_or(0, |slot| slots[slot])
+            .wrapping_add_signed(self.1)
+    }
+}
+
+/// What an access's base moves by, per element.
+fn unit(access: &Access) -> isize {
+    access.slot.map_or(1, |_| access.dtype.size() as isize)
+}
+
 pub(crate) struct Kernel {
     pub(super) step: Step,
+    pub(super) origins: Vec<Origin>,
     pub(super) tiling: Tiling,
     /// In the order that a task loops over them.
     pub(super) cuts: Vec<Cut>,
@@ -161,6 +183,7 @@ impl Kernel {
         );
         let private = private.filter(|_| tasks > 1);
         Self {
+            origins: step.accesses.iter().map(Origin::of).collect(),
             step,
             tiling,
             cuts,
@@ -239,13 +262,6 @@ fn cuts(step: &Step, tiling: &Tiling) -> (Vec<Cut>, usize, usize) {
     };
     let cut = |&dim: &usize| {
         let (inside, reduced) = (step.all() & !0 << (dim + 1), step.reduced >> dim & 1 == 1);
-        let unit = |access: &Access| {
-            if access.slot.is_some() {
-                access.dtype.size() as isize
-            } else {
-                1
-            }
-        };
         Cut {
             dim,
             size: step.dims[dim],

@@ -1,10 +1,10 @@
 //! Runs a kernel: threads take tasks, and a task walks its tiles.
 
 use super::compile::Accumulator;
-use super::kernel::{Cut, Kernel, Point, Staged};
+use super::kernel::{Cut, Kernel, Origin, Point, Staged};
 use super::program::{FIRST, Frame, base};
 use super::threads;
-use crate::plan::{Access, DimSet};
+use crate::plan::DimSet;
 use crate::{Device, Result};
 use evenkeel_kernels::reduce::Fold;
 use evenkeel_kernels::simd::copy::{Axis, Copier};
@@ -17,6 +17,9 @@ use std::mem::MaybeUninit;
 #[repr(align(64))]
 struct Line(#[allow(dead_code, reason = "only its bytes are used")] MaybeUninit<[u8; LINE]>);
 
+/// The bytes of scratch that come from the stack.
+const NEAR: usize = 1024;
+
 thread_local! {
     static SCRATCH: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
 }
@@ -24,7 +27,7 @@ thread_local! {
 impl Kernel {
     /// # Safety
     /// As for `Backend::launch`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn launch(&self, slots: &[usize], scalars: &[u64]) -> Result<()> {
         let launch = Launch {
             kernel: self,
@@ -56,45 +59,45 @@ struct Span {
 }
 
 impl Launch<'_> {
-    #[inline]
-    fn origin(&self, access: &Access) -> usize {
-        match access.slot {
-            Some(slot) => {
-                self.slots[slot].wrapping_add_signed(access.offset * access.dtype.size() as isize)
-            }
-            None => access.offset as usize,
-        }
-    }
-
     /// Calls `body` with the frame of the step's first point, and the address of this thread's scratch.
-    #[inline]
+    #[inline(always)]
     fn with_frame(&self, body: impl FnOnce(&mut Frame, usize)) {
         let kernel = self.kernel;
-        let mut lines = SCRATCH.try_with(Cell::take).unwrap_or_default();
-        lines.reserve_exact(kernel.scratch / LINE);
-        let scratch = lines.as_mut_ptr() as usize;
+        let mut near = [Line(MaybeUninit::uninit()); NEAR / LINE];
+        let mut far = (kernel.scratch > NEAR).then(|| {
+            let mut lines = SCRATCH.try_with(Cell::take).unwrap_or_default();
+            lines.reserve_exact(kernel.scratch / LINE);
+            lines
+        });
+        let scratch = far.as_mut().map_or(near.as_mut_ptr(), Vec::as_mut_ptr) as usize;
         let mut frame = Frame {
-            bases: [0; base::COUNT],
+            bases: [MaybeUninit::uninit(); _],
             moved: FIRST,
             result: 0,
             item: 0,
         };
-        frame.bases[base::STATES] = scratch + kernel.states.1;
-        frame.bases[base::SCRATCH] = scratch + kernel.states.1 + kernel.states.0;
-        frame.bases[base::SCALARS] = self.scalars.as_ptr() as usize;
-        frame.bases[base::CONSTANTS] = kernel.constants.as_ptr() as usize;
-        for (index, access) in kernel.step.accesses.iter().enumerate() {
-            frame.bases[base::ACCESSES + index] = self.origin(access);
+        frame.set(base::STATES, scratch + kernel.states.1);
+        frame.set(base::SCRATCH, scratch + kernel.states.1 + kernel.states.0);
+        frame.set(base::SCALARS, self.scalars.as_ptr() as usize);
+        frame.set(base::CONSTANTS, kernel.constants.as_ptr() as usize);
+        for (base, origin) in frame.bases[base::ACCESSES..]
+            .iter_mut()
+            .zip(&kernel.origins)
+        {
+            base.write(origin.among(self.slots));
         }
         body(&mut frame, scratch);
         if kernel.streams {
             end_streaming();
         }
-        let _ = SCRATCH.try_with(|kept| kept.set(lines));
+        if let Some(lines) = far {
+            let _ = SCRATCH.try_with(|kept| kept.set(lines));
+        }
     }
 
     /// # Safety
     /// As for `Backend::launch`.
+    #[inline(never)]
     unsafe fn run(&self) -> Result<()> {
         let kernel = self.kernel;
         let (states, helpers) = (kernel.states.0, threads::count() - 1);
@@ -126,10 +129,10 @@ impl Launch<'_> {
         threads::run(kernel.tasks, &|worker, task| {
             self.with_frame(|frame, scratch| {
                 if let Some((access, _)) = kernel.private.filter(|_| worker > 0) {
-                    frame.bases[base::ACCESSES + access] = shared + (worker - 1) * private;
+                    frame.set(base::ACCESSES + access, shared + (worker - 1) * private);
                 }
                 if kernel.splits > 1 {
-                    frame.bases[base::STATES] = shared + task * states;
+                    frame.set(base::STATES, shared + task * states);
                 }
                 // SAFETY: the caller's promise. Tasks write to disjoint parts, or to private copies.
                 unsafe { self.task(&self.span(task), frame, scratch) };
@@ -149,7 +152,7 @@ impl Launch<'_> {
                 unsafe {
                     add(
                         (shared + helper * private) as *const u8,
-                        self.origin(target) as *mut u8,
+                        Origin::of(target).among(self.slots) as *mut u8,
                         len,
                     )
                 };
@@ -187,6 +190,8 @@ impl Launch<'_> {
     #[inline]
     fn shift(frame: &mut Frame, cut: &Cut, by: isize) {
         for (base, stride) in frame.bases[base::ACCESSES..].iter_mut().zip(&cut.strides) {
+            // SAFETY: a cut has a stride for each access, and a frame has a base for each.
+            let base = unsafe { base.assume_init_mut() };
             *base = base.wrapping_add_signed(by.wrapping_mul(*stride));
         }
         frame.item += by as i64 * cut.items as i64;
@@ -210,20 +215,34 @@ impl Launch<'_> {
         unsafe {
             for each in accumulators {
                 (each.loops.reset)(
-                    (frame.bases[base::STATES] + each.offset) as *mut u8,
+                    (frame.bases[base::STATES].assume_init() + each.offset) as *mut u8,
                     span.results.1,
                 );
             }
             for each in staged {
-                frame.bases[base::ACCESSES + each.access] = scratch + each.offset;
+                frame.set(base::ACCESSES + each.access, scratch + each.offset);
                 self.copy_in(each, span, scratch + each.offset);
             }
             let (mut at, mut shape) = (span.start, usize::MAX);
+            let innermost = cuts.iter().rposition(|cut| cut.tile < cut.task);
             'tiles: loop {
                 if std::mem::replace(&mut shape, body.choose(&at)) != shape {
                     frame.moved |= FIRST;
                 }
-                body.programs[shape].run(frame);
+                let program = &body.programs[shape];
+                loop {
+                    program.run(frame);
+                    // Most tiles follow one of the same shape, along the innermost cut that has several.
+                    let Some(index) = innermost else { break };
+                    let cut = &cuts[index];
+                    if at[index] + 2 * cut.tile > span.end[index] {
+                        break;
+                    }
+                    at[index] += cut.tile;
+                    Self::shift(frame, cut, cut.tile as isize);
+                    frame.result += cut.tile * span.results.0[index];
+                    frame.moved = 1 << cut.dim;
+                }
                 frame.moved = 0;
                 for (index, cut) in cuts.iter().enumerate().rev() {
                     let wraps = at[index] + cut.tile >= span.end[index];
@@ -255,7 +274,7 @@ impl Launch<'_> {
     unsafe fn copy_in(&self, staged: &Staged, span: &Span, to: usize) {
         let Kernel { step, cuts, .. } = self.kernel;
         let (source, size) = (&staged.source, staged.source.dtype.size());
-        let (mut from, mut extents) = (self.origin(source), step.dims.clone());
+        let (mut from, mut extents) = (Origin::of(source).among(self.slots), step.dims.clone());
         for (index, cut) in cuts.iter().enumerate() {
             from = from.wrapping_add_signed(
                 span.start[index] as isize * source.strides[cut.dim] * size as isize,
@@ -284,7 +303,7 @@ impl Launch<'_> {
             (states + task * kernel.states.0 + each.offset) as *mut u8
         };
         self.with_frame(|frame, _| {
-            frame.bases[base::STATES] = states + first * kernel.states.0;
+            frame.set(base::STATES, states + first * kernel.states.0);
             kernel
                 .cuts
                 .iter()

@@ -62,6 +62,10 @@ fn advise_huge_pages(address: usize, bytes: usize) {
 /// As for [`std::ptr::copy_nonoverlapping`].
 pub(super) unsafe fn copy(from: usize, to: usize, bytes: usize) {
     const PART: usize = 256 << 10;
+    if bytes <= PART {
+        // SAFETY: the caller's promise.
+        return unsafe { (from as *const u8).copy_to_nonoverlapping(to as *mut u8, bytes) };
+    }
     let part = |_, index: usize| {
         let (start, len) = (index * PART, PART.min(bytes - index * PART));
         let (from, to) = ((from + start) as *const u8, (to + start) as *mut u8);

@@ -27,7 +27,7 @@ impl Backend for Cpu {
         Ok(kernel::Kernel::new(step))
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn launch(&self, kernel: &Self::Kernel, slots: &[usize], scalars: &[u64]) -> Result<()> {
         // SAFETY: the contract of `Backend`.
         unsafe { kernel.launch(slots, scalars) }

@@ -24,7 +24,8 @@ pub(super) const FIRST: DimSet = 1 << 15;
 
 /// Where one tile is.
 pub(super) struct Frame {
-    pub bases: [usize; base::COUNT],
+    /// Those of the step's accesses, and all before them, are set.
+    pub bases: [MaybeUninit<usize>; base::COUNT],
     /// The dimensions along which it is not where the last tile was.
     pub moved: DimSet,
     /// The position of its first result among the task's.
@@ -33,32 +34,19 @@ pub(super) struct Frame {
     pub item: i64,
 }
 
-/// Bytes past one of [`Frame::bases`].
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Place {
-    pub base: usize,
-    pub offset: usize,
-}
-
 /// One loop. Its first place is the one written.
 pub(super) struct Loop {
     pub kind: Kind,
-    pub places: [Place; 5],
-    /// The elements, rows or runs that it covers.
-    pub len: usize,
+    /// Its places, and as `rows` the elements, rows or runs that it covers.
+    pub operands: map::Operands,
     /// It runs again only when the tile moves along one of these.
     pub varies: DimSet,
 }
 
+#[repr(u8)]
 pub(super) enum Kind {
     /// `(results, operands..)`.
     Map(map::Loop),
-    /// The same for each of `len` rows, with each place's bytes from one row to the next.
-    MapRows {
-        run: map::Loop,
-        width: usize,
-        pitches: Box<[isize]>,
-    },
     /// `(to, from)`.
     Copy(Copier),
     /// `(to, from)`: rows of this many bytes, which are this many bytes apart in `to`.
@@ -78,17 +66,16 @@ pub(super) enum Kind {
         starts: Box<[isize]>,
         checks: usize,
     },
-    /// `(states)`.
-    Reset(fold::Loops),
-    /// `(states, items)`, with `len` rows.
+    /// `(states, items)`. The states are the task's, of `state_size` bytes each, unless `fresh`.
     Fold {
         run: unsafe fn(&fold::Matrix),
         width: usize,
         pitch: isize,
         state_size: usize,
+        fresh: bool,
     },
     /// `(results, states)`.
-    Finish(fold::Loops),
+    Finish(unsafe fn(*const u8, *mut u8, usize)),
 }
 
 pub(super) struct Program {
@@ -97,137 +84,144 @@ pub(super) struct Program {
     pub scratch: usize,
 }
 
+impl Frame {
+    #[inline(always)]
+    pub fn set(&mut self, base: usize, address: usize) {
+        self.bases[base].write(address);
+    }
+}
+
 impl Program {
     /// # Safety
     /// The frame is of a tile of the shape compiled for, whose memory is as `Backend::launch`
     /// requires. Unless `moved` has [`FIRST`], this program ran last on the same scratch.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run(&self, frame: &Frame) {
-        for each in self
-            .loops
-            .iter()
-            .filter(|each| each.varies & frame.moved != 0)
-        {
-            let at = |index: usize| {
-                let Place { base, offset } = each.places[index];
-                frame.bases[base].wrapping_add(offset) as *mut u8
-            };
-            let len = each.len;
-            // SAFETY: `compile` gave each loop places that hold its operands, written by earlier
-            // loops, and a place to write that is none of them. An index has been through `bound`, or comes with its size.
+        for each in &self.loops {
+            // SAFETY: the caller's promise. `compile` gave each loop places that hold its operands,
+            // written by earlier loops, and a place to write that is none of them.
             unsafe {
-                match &each.kind {
-                    Kind::Map(run) => {
-                        run(&map::Operands {
-                            output: at(0),
-                            inputs: [at(1), at(2), at(3), at(4)],
-                            len,
-                        });
-                    }
-                    Kind::MapRows {
-                        run,
-                        width,
-                        pitches,
-                    } => {
-                        for row in 0..len as isize {
-                            let at = |index: usize| at(index).wrapping_offset(row * pitches[index]);
-                            run(&map::Operands {
-                                output: at(0),
-                                inputs: [at(1), at(2), at(3), at(4)],
-                                len: *width,
-                            });
-                        }
-                    }
-                    Kind::Copy(copier) => copier.run(at(1), at(0)),
-                    &Kind::Stream(bytes, pitch) => {
-                        for row in 0..len {
-                            memory::stream(
-                                at(1).add(row * bytes),
-                                at(0).offset(row as isize * pitch),
-                                bytes,
-                            );
-                        }
-                    }
-                    Kind::Iota(offsets) => {
-                        let (first, results) = (
-                            at(1).addr() as i64,
-                            slice::from_raw_parts_mut(at(0).cast::<MaybeUninit<i64>>(), len),
-                        );
-                        results
-                            .iter_mut()
-                            .zip(offsets)
-                            .for_each(|(result, &offset)| _ = result.write(first + offset as i64));
-                    }
-                    Kind::Flag => {
-                        let indices = slice::from_raw_parts(at(1).cast::<i64>(), len);
-                        flag_if(at(0), indices.iter().any(|&index| index < 0));
-                    }
-                    Kind::Claim => {
-                        let table = slice::from_raw_parts(
-                            at(2).cast::<AtomicI64>(),
-                            *at(3).cast::<i64>() as usize,
-                        );
-                        for (index, &key) in slice::from_raw_parts(at(1).cast::<i64>(), len)
-                            .iter()
-                            .enumerate()
-                        {
-                            let exchange = |slot: i64| {
-                                let (Ok(held) | Err(held)) = table[slot as usize]
-                                    .compare_exchange(VACANT, key, Relaxed, Relaxed);
-                                held
-                            };
-                            at(0).cast::<i64>().add(index).write(claim(
-                                key,
-                                table.len() as i64,
-                                exchange,
-                            ));
-                        }
-                    }
-                    &Kind::Indexed {
-                        run,
-                        jump,
-                        run_len,
-                        ref starts,
-                        checks,
-                    } => {
-                        let size = if checks > 0 { *at(3).cast() } else { i64::MAX };
-                        let starts = if starts.is_empty() {
-                            std::ptr::null()
-                        } else {
-                            starts.as_ptr()
-                        };
-                        let (values, indices, array) = (at(0), at(1).cast(), at(2));
-                        let missed = run(&indexed::Runs {
-                            array,
-                            jump,
-                            size,
-                            indices,
-                            starts,
-                            count: len,
-                            len: run_len,
-                            values,
-                        });
-                        flag_if(at(4), missed && checks > 1);
-                    }
-                    Kind::Reset(loops) => (loops.reset)(at(0), len),
-                    &Kind::Fold {
+                match each.kind {
+                    _ if each.varies & frame.moved == 0 => {}
+                    Kind::Map(run) => run(&each.operands, frame.bases.as_ptr().cast()),
+                    Kind::Fold {
                         run,
                         width,
                         pitch,
                         state_size,
+                        fresh,
                     } => {
-                        let states = at(0).add(frame.result * state_size);
+                        let skipped = if fresh { 0 } else { frame.result * state_size };
                         run(&fold::Matrix {
-                            items: at(1),
-                            rows: len,
+                            items: each.at(1, frame),
+                            rows: each.operands.rows,
                             width,
                             pitch,
                             start: frame.item,
-                            states,
+                            states: each.at(0, frame).add(skipped),
+                            fresh,
                         });
                     }
-                    Kind::Finish(loops) => (loops.finish)(at(1), at(0), len),
+                    _ => each.run_other(frame),
                 }
+            }
+        }
+    }
+}
+
+impl Loop {
+    /// # Safety
+    /// The frame is one of this loop's step.
+    #[inline(always)]
+    unsafe fn at(&self, index: usize, frame: &Frame) -> *mut u8 {
+        // SAFETY: a place's base is one that every such frame sets.
+        unsafe { self.operands.places[index].address(frame.bases.as_ptr().cast()) }
+    }
+
+    /// The rarer kinds, kept out of line so that the others start quickly.
+    ///
+    /// # Safety
+    /// As for [`Program::run`], after the loops before this one.
+    #[inline(never)]
+    unsafe fn run_other(&self, frame: &Frame) {
+        let len = self.operands.rows;
+        // SAFETY: as in `Program::run`. An index has been through `bound`, or comes with its size.
+        unsafe {
+            let at = |index: usize| self.at(index, frame);
+            match &self.kind {
+                Kind::Map(_) | Kind::Fold { .. } => {}
+                Kind::Copy(copier) => copier.run(at(1), at(0)),
+                &Kind::Stream(bytes, pitch) => {
+                    for row in 0..len {
+                        memory::stream(
+                            at(1).add(row * bytes),
+                            at(0).offset(row as isize * pitch),
+                            bytes,
+                        );
+                    }
+                }
+                Kind::Iota(offsets) => {
+                    let (first, results) = (
+                        at(1).addr() as i64,
+                        slice::from_raw_parts_mut(at(0).cast::<MaybeUninit<i64>>(), len),
+                    );
+                    results
+                        .iter_mut()
+                        .zip(offsets)
+                        .for_each(|(result, &offset)| _ = result.write(first + offset as i64));
+                }
+                Kind::Flag => {
+                    let indices = slice::from_raw_parts(at(1).cast::<i64>(), len);
+                    flag_if(at(0), indices.iter().any(|&index| index < 0));
+                }
+                Kind::Claim => {
+                    let table = slice::from_raw_parts(
+                        at(2).cast::<AtomicI64>(),
+                        *at(3).cast::<i64>() as usize,
+                    );
+                    for (index, &key) in slice::from_raw_parts(at(1).cast::<i64>(), len)
+                        .iter()
+                        .enumerate()
+                    {
+                        let exchange = |slot: i64| {
+                            let (Ok(held) | Err(held)) = table[slot as usize]
+                                .compare_exchange(VACANT, key, Relaxed, Relaxed);
+                            held
+                        };
+                        at(0).cast::<i64>().add(index).write(claim(
+                            key,
+                            table.len() as i64,
+                            exchange,
+                        ));
+                    }
+                }
+                &Kind::Indexed {
+                    run,
+                    jump,
+                    run_len,
+                    ref starts,
+                    checks,
+                } => {
+                    let size = if checks > 0 { *at(3).cast() } else { i64::MAX };
+                    let starts = if starts.is_empty() {
+                        std::ptr::null()
+                    } else {
+                        starts.as_ptr()
+                    };
+                    let (values, indices, array) = (at(0), at(1).cast(), at(2));
+                    let missed = run(&indexed::Runs {
+                        array,
+                        jump,
+                        size,
+                        indices,
+                        starts,
+                        count: len,
+                        len: run_len,
+                        values,
+                    });
+                    flag_if(at(4), missed && checks > 1);
+                }
+                Kind::Finish(finish) => finish(at(1), at(0), len),
             }
         }
     }

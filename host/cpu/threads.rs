@@ -5,7 +5,7 @@
 
 use std::ptr::null_mut;
 use std::sync::LazyLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -22,10 +22,18 @@ struct Job<'a> {
     workers: usize,
 }
 
-/// A counter on a cache line of its own.
+/// All that a worker shares with the others. It is one cache line, because each line that goes from
+/// one core to another can take a third of a microsecond.
 #[derive(Default)]
 #[repr(align(128))]
-struct Counter(AtomicUsize);
+struct Desk {
+    /// A job that the caller offers, or [`TAKEN`] while the helper does it, or else null.
+    job: AtomicPtr<Job<'static>>,
+    /// The next task of this worker's share.
+    next: AtomicUsize,
+}
+
+const TAKEN: *mut Job = std::ptr::dangling_mut();
 
 static COUNT: LazyLock<usize> = LazyLock::new(|| {
     let asked = std::env::var("EVENKEEL_THREADS")
@@ -38,14 +46,8 @@ static COUNT: LazyLock<usize> = LazyLock::new(|| {
 
 /// Whether a caller has the helpers. Any other works alone.
 static BUSY: AtomicBool = AtomicBool::new(false);
-static JOB: AtomicPtr<Job> = AtomicPtr::new(null_mut());
-/// Counts jobs, so that a helper notices a new one.
-static EPOCH: Counter = Counter(AtomicUsize::new(0));
-/// Helpers that may be looking at `JOB`.
-static ACTIVE: Counter = Counter(AtomicUsize::new(0));
-/// The next task of each worker's share.
-static NEXT: LazyLock<Vec<Counter>> =
-    LazyLock::new(|| (0..count()).map(|_| Counter::default()).collect());
+static DESKS: LazyLock<Vec<Desk>> =
+    LazyLock::new(|| (0..count()).map(|_| Desk::default()).collect());
 
 /// The others take over the share of a helper that could not be started.
 static HELPERS: LazyLock<Vec<Thread>> = LazyLock::new(|| {
@@ -73,9 +75,9 @@ impl Job<'_> {
     /// as unwinding would free a job that other threads are reading.
     extern "C" fn drain(&self, worker: usize) {
         for owner in (worker..self.workers).chain(0..worker) {
-            let end = self.share(owner + 1);
-            while NEXT[owner].0.load(Relaxed) < end
-                && let task = NEXT[owner].0.fetch_add(1, Relaxed)
+            let (next, end) = (&DESKS[owner].next, self.share(owner + 1));
+            while next.load(Relaxed) < end
+                && let task = next.fetch_add(1, Relaxed)
                 && task < end
             {
                 (self.work)(worker, task);
@@ -102,18 +104,17 @@ fn spin(limit: Duration, done: impl Fn() -> bool) -> bool {
 }
 
 fn help(worker: usize) {
-    let mut seen = 0;
+    let offer = &DESKS[worker].job;
     loop {
-        while !spin(SPIN, || EPOCH.0.load(Acquire) != seen) {
+        while !spin(SPIN, || !offer.load(Relaxed).is_null()) {
             thread::park();
         }
-        seen = EPOCH.0.load(Acquire);
-        ACTIVE.0.fetch_add(1, SeqCst);
-        // SAFETY: `run` clears `JOB` and then waits for `ACTIVE` to be 0, before its job is dropped.
-        if let Some(job) = unsafe { JOB.load(SeqCst).as_ref() }.filter(|job| worker < job.workers) {
-            job.drain(worker);
+        if let Ok(job) = offer.try_update(Acquire, Relaxed, |job| (!job.is_null()).then_some(TAKEN))
+        {
+            // SAFETY: `run` keeps its job until it has withdrawn the offer, or the desk is empty again.
+            unsafe { &*job }.drain(worker);
+            offer.store(null_mut(), Release);
         }
-        ACTIVE.0.fetch_sub(1, Release);
     }
 }
 
@@ -127,17 +128,23 @@ pub(super) fn run(tasks: usize, work: Work) {
         tasks,
         workers: count().min(tasks),
     };
-    for worker in 0..job.workers {
-        NEXT[worker].0.store(job.share(worker), Relaxed);
+    let (offered, desks) = ((&raw const job).cast_mut().cast(), &DESKS[..job.workers]);
+    let helpers = &HELPERS[..HELPERS.len().min(job.workers - 1)];
+    for (worker, desk) in desks.iter().enumerate() {
+        desk.next.store(job.share(worker), Relaxed);
     }
-    JOB.store((&raw const job).cast_mut().cast(), SeqCst);
-    EPOCH.0.fetch_add(1, Release);
-    HELPERS
-        .iter()
-        .take(job.workers - 1)
-        .for_each(Thread::unpark);
+    for (helper, desk) in helpers.iter().zip(&desks[1..]) {
+        desk.job.store(offered, Release);
+        helper.unpark();
+    }
     job.drain(0);
-    JOB.store(null_mut(), SeqCst);
-    spin(Duration::MAX, || ACTIVE.0.load(SeqCst) == 0);
+    for desk in &desks[1..] {
+        if desk.job.load(Relaxed) == offered {
+            let _ = desk
+                .job
+                .compare_exchange(offered, null_mut(), Relaxed, Relaxed);
+        }
+        spin(Duration::MAX, || desk.job.load(Acquire).is_null());
+    }
     BUSY.store(false, Release);
 }

@@ -2,17 +2,22 @@
 //!
 //! The cuts depend on the step alone, so the number of threads never changes a reduction's bits.
 
-use crate::plan::{Action, DimSet, Step};
+use crate::plan::{Access, Action, DimSet, Instruction, Step};
 use evenkeel_kernels::simd::fold::LANES;
+use evenkeel_kernels::{DType, Function};
 
 /// The bytes of a tile's widest value.
 const TILE_BYTES: usize = 4096;
 /// The same when one loop does all the work, and nothing need stay in the cache.
 const LONE_TILE_BYTES: usize = 64 << 10;
+/// The fewest elements in a row that a cheap loop takes in a turn of its own.
+pub(super) const SHORTEST_ROW: usize = 16;
 /// A task's elements times their cost: enough to be worth handing to a thread.
 const TASK_WORK: usize = 3 << 16;
 /// Tasks grow so that there are about this many at most.
 const TASKS: usize = 128;
+/// An operand of this many bytes is likely not in the last cache.
+const FETCHED_BYTES: usize = 8 << 20;
 /// The rows that a column reduction takes at a time.
 const COLUMN_ROWS: usize = 8;
 /// The most results that a task accumulates.
@@ -37,6 +42,8 @@ pub(super) struct Tiling {
     pub task: Vec<usize>,
     /// The accesses that each task first transposes, and the dimension they are contiguous along.
     pub staged: Vec<(usize, usize)>,
+    /// The accesses that are read in order, and are large enough to be worth asking for a tile ahead.
+    pub fetched: Vec<usize>,
 }
 
 /// Multiplies a box's extents along `dims`, innermost first, until it has grown about `factor` times.
@@ -71,11 +78,25 @@ fn inner_run(step: &Step, dims: DimSet) -> DimSet {
         .fold(0, |set, dim| set | 1 << dim)
 }
 
+fn fetched(step: &Step) -> Vec<usize> {
+    let in_order = |access: &Access| {
+        let inside = |dim: usize| step.dims[dim + 1..].iter().product::<usize>() as isize;
+        (step.each(step.all())).all(|dim| access.strides[dim] == inside(dim))
+            && step.size(step.all()).saturating_mul(access.dtype.size()) >= FETCHED_BYTES
+    };
+    let load = |instruction: &Instruction| match instruction.action {
+        Action::Load(access) if in_order(&step.accesses[access]) => Some(access),
+        _ => None,
+    };
+    step.code.iter().filter_map(load).collect()
+}
+
 impl Tiling {
     /// Each task covers the `undivided` dimensions whole. `streams` says if stores bypass the cache.
     pub fn new(step: &Step, undivided: DimSet, streams: bool) -> Self {
         let (kept, reduced) = (step.kept(), step.reduced);
-        let by_rows = reduced == 0 || kept == 0 || step.size(inner_run(step, reduced)) >= LANES;
+        let by_rows =
+            reduced == 0 || kept == 0 || step.size(inner_run(step, reduced)) >= SHORTEST_ROW;
         let (outer, inner) = if by_rows {
             (kept, reduced)
         } else {
@@ -90,6 +111,7 @@ impl Tiling {
             task: tile.clone(),
             tile,
             staged: Vec::new(),
+            fetched: if by_rows { fetched(step) } else { Vec::new() },
         };
         step.each(undivided)
             .for_each(|dim| tiling.task[dim] = step.dims[dim]);
@@ -181,14 +203,19 @@ fn tile(step: &Step, by_rows: bool, streams: bool) -> Vec<usize> {
     let per_item = |varies: DimSet| varies != 0 && (reduced == 0 || varies & reduced != 0);
     let values = step.code.iter().filter(|i| per_item(i.varies));
     let widest = values.map(|i| i.dtype.size()).max().unwrap_or(1);
+    let is_in_place = |access: &Access| match (&step.dims[..], &access.strides[..]) {
+        ([_], [1]) => true,
+        (&[_, width], [_, 0 | 1]) if reduced == 0 => width >= SHORTEST_ROW,
+        ([_, _], &[pitch, 1]) => pitch != 0,
+        _ => false,
+    };
     let loops = step.code.iter().filter(|i| match i.action {
         Action::Load(access) | Action::Store(access) => {
-            let access = &step.accesses[access];
-            let in_place = access.varies() == step.all() && access.strides.last() == Some(&1);
-            per_item(i.varies)
-                && !(in_place && (step.dims.len() == 1 || reduced != 0 && step.dims.len() == 2))
+            per_item(i.varies) && !is_in_place(&step.accesses[access])
         }
-        Action::Reduce(_) => false,
+        // These share the loop of what they feed.
+        Action::Reduce(_) | Action::Bound(_) => false,
+        Action::Apply(Function::Cast(DType::F32 | DType::I32, _)) if step.scatter_len > 0 => false,
         _ => per_item(i.varies),
     });
     let items = step.size(reduced);
@@ -202,6 +229,8 @@ fn tile(step: &Step, by_rows: bool, streams: bool) -> Vec<usize> {
         (0 | 1, 0) | (0, 1) => LONE_TILE_BYTES,
         // Folds that read in place need no registers, so the items can fill L1.
         (0, _) => 4 * TILE_BYTES,
+        // Few values leave room for more of each, unless the operands push them out.
+        (..=4, _) if step.size(step.all()).saturating_mul(widest) < FETCHED_BYTES => 2 * TILE_BYTES,
         _ => TILE_BYTES,
     };
     let elements = bytes / widest;

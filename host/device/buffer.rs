@@ -19,11 +19,15 @@ pub(crate) struct Buffer {
 
 impl Device {
     /// An uninitialised buffer.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allocate(&self, bytes: u128) -> Result<Buffer> {
         let address = on_runtime!(self, runtime => runtime.pool.take(&runtime.backend, bytes))?;
-        // SAFETY: the pool has just given that address, for those bytes.
-        Ok(unsafe { Buffer::pooled(self, address, bytes as usize) })
+        Ok(Buffer {
+            address,
+            bytes: bytes as usize,
+            device: self.clone(),
+            owner: None,
+        })
     }
 
     pub(crate) fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
@@ -35,18 +39,6 @@ impl Device {
 }
 
 impl Buffer {
-    /// # Safety
-    /// The device's pool gave this address for these bytes, and nothing else will give it back.
-    #[inline]
-    pub(super) unsafe fn pooled(device: &Device, address: usize, bytes: usize) -> Self {
-        Self {
-            address,
-            bytes,
-            device: device.clone(),
-            owner: None,
-        }
-    }
-
     /// # Safety
     /// The memory is initialised, and is valid on the device until `owner` is dropped.
     #[cfg(feature = "cuda")]

@@ -1,8 +1,7 @@
 //! From expressions to a plan and a device, through what each thread keeps between calls.
 
 use super::runtime::Compiled;
-use super::{Backend, Device, Outcome, Outputs};
-use crate::Result;
+use super::{Backend, Device, Outputs, Stop};
 use crate::cpu::{Cpu, RUNTIME};
 use crate::expr::node::Term;
 use crate::tape::Tape;
@@ -17,7 +16,7 @@ const RECENT_KEY: usize = 256;
 
 struct Workspace {
     tape: Tape,
-    /// The CPU's plans, by their keys' hashes, which spare a small step the lock on its cache.
+    /// The CPU's plans, by their roots' hashes, which spare a small step the lock on its cache.
     /// A GPU's would keep its context alive.
     recent: [Option<Arc<Compiled<<Cpu as Backend>::Kernel>>>; RECENT],
 }
@@ -36,7 +35,7 @@ impl Workspace {
     }
 
     #[inline(always)]
-    fn evaluate(&mut self, roots: &[&Term], outputs: Outputs) -> Result<Outcome> {
+    fn evaluate(&mut self, roots: &[&Term], outputs: Outputs) -> Result<(), Stop> {
         let tape = &mut self.tape;
         tape.record(roots)?;
         #[cfg(feature = "cuda")]
@@ -44,33 +43,24 @@ impl Workspace {
             .find(|root| root.node().is_some_and(|node| node.home > Device::CPU.id()))
             .and_then(|root| root.device())
         {
-            let plan = runtime.plan(roots, tape)?;
-            // SAFETY: that is the plan of what was just recorded.
-            return unsafe { runtime.execute(device, &plan, (roots, tape), outputs) };
+            // SAFETY: the roots were just recorded.
+            return unsafe { runtime.evaluate(device, (roots, tape), outputs) };
         }
-        let (runtime, unkept) = (&*RUNTIME, &mut None);
-        let plan = match &mut self.recent[place_of(&tape.key)] {
+        let runtime = &*RUNTIME;
+        let hashes = roots.iter().filter_map(|root| Some(root.node()?.hash));
+        let recent = &mut self.recent
+            [(hashes.fold(0, u64::wrapping_add) >> (u64::BITS - RECENT.ilog2())) as usize];
+        let plan = match recent {
             Some(plan) if is_same(&plan.key, &tape.key) => plan,
-            place => {
-                let place = if tape.key.len() <= RECENT_KEY {
-                    place
-                } else {
-                    unkept
-                };
-                place.insert(runtime.plan(roots, tape)?)
+            _ if tape.key.len() > RECENT_KEY => {
+                // SAFETY: the roots were just recorded.
+                return unsafe { runtime.evaluate(&Device::CPU, (roots, tape), outputs) };
             }
+            _ => recent.insert(runtime.plan(roots, tape)?),
         };
         // SAFETY: the plan's key is that of what was just recorded.
         unsafe { runtime.execute(&Device::CPU, plan, (roots, tape), outputs) }
     }
-}
-
-#[inline(always)]
-fn place_of(key: &[u64]) -> usize {
-    let folded = key.iter().fold(0, |hash: u64, &word| {
-        hash.rotate_left(23).wrapping_add(word)
-    });
-    (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - RECENT.ilog2())) as usize
 }
 
 /// Word by word: wider loads would wait for the stores that have just written the key.
@@ -80,7 +70,8 @@ fn is_same(a: &[u64], b: &[u64]) -> bool {
 }
 
 /// Runs roots that carry no mistake, and are all on one device. Scalars alone run on the CPU.
-pub(crate) fn evaluate(roots: &[&Term], outputs: Outputs) -> Result<Outcome> {
+#[inline(always)]
+pub(crate) fn evaluate(roots: &[&Term], outputs: Outputs) -> Result<(), Stop> {
     let kept = WORKSPACE.try_with(Cell::take).ok().flatten();
     let mut workspace = kept.unwrap_or_else(Workspace::new);
     let outcome = workspace.evaluate(roots, outputs);

@@ -2,12 +2,14 @@
 
 mod buffer;
 mod evaluate;
+mod execute;
 mod pool;
 mod runtime;
 
 pub(crate) use buffer::Buffer;
 pub(crate) use evaluate::evaluate;
-pub(crate) use runtime::{Backend, Outcome, Outputs, Runtime};
+pub(crate) use execute::{Outputs, Stop};
+pub(crate) use runtime::{Backend, Runtime};
 
 use crate::Result;
 use std::fmt;

@@ -47,11 +47,11 @@ struct Block {
     freed: u64,
 }
 
-/// A size's class and the size of that class's blocks: multiples of 64, at most 8 to a doubling.
+/// A positive size's class, and the size of that class's blocks: multiples of 64, at most 8 to a doubling.
 #[inline]
 const fn class_of(bytes: usize) -> (usize, usize) {
-    let shift = (bytes | 512).ilog2() as usize - 3;
-    let units = bytes.div_ceil(1 << shift);
+    let shift = ((bytes - 1) | 512).ilog2() as usize - 3;
+    let units = ((bytes - 1) >> shift) + 1;
     ((shift - 6) * 8 + units, units << shift)
 }
 
@@ -98,12 +98,10 @@ impl Pool {
     #[inline(always)]
     pub fn take(&self, backend: &impl Backend, bytes: u128) -> Result<usize> {
         if (1..=SMALL as u128).contains(&bytes)
-            && !self.poison.load(Relaxed)
             && let (class, size) = class_of(bytes as usize)
             && let address @ 1.. = self.spares[class].swap(0, Acquire)
         {
-            self.allocated.fetch_add(size as u64, Relaxed);
-            return Ok(address);
+            return self.hand_out(backend, address, size, true);
         }
         self.take_listed(backend, bytes)
     }
@@ -134,8 +132,19 @@ impl Pool {
         };
         state.held += size;
         drop(state);
+        self.hand_out(backend, address, size, recycled.is_some())
+    }
+
+    #[inline(always)]
+    fn hand_out(
+        &self,
+        backend: &impl Backend,
+        address: usize,
+        size: usize,
+        recycled: bool,
+    ) -> Result<usize> {
         self.allocated.fetch_add(size as u64, Relaxed);
-        if recycled.is_some() && self.poison.load(Relaxed) {
+        if recycled && self.poison.load(Relaxed) {
             // SAFETY: the block is of that size, and is no longer anyone else's.
             unsafe {
                 backend
@@ -162,7 +171,7 @@ impl Pool {
         if bytes == 0 {
             return;
         }
-        if bytes <= SMALL && !self.poison.load(Relaxed) {
+        if bytes <= SMALL {
             address = self.spares[class_of(bytes).0].swap(address, AcqRel);
         }
         if address != 0 {

@@ -1,11 +1,11 @@
-//! Runs plans on a back end, and caches them by the expression's structure.
+//! A back end, with its pool and its plans, which are cached by the expression's structure.
 
+use super::Stats;
 use super::pool::Pool;
-use super::{Buffer, Device, Stats};
+use crate::Result;
 use crate::expr::node::Term;
 use crate::plan::{Plan, Step};
 use crate::tape::{PACK_BYTES, Tape};
-use crate::{Result, Site};
 use lru::LruCache;
 use parking_lot::Mutex;
 use std::mem::MaybeUninit;
@@ -52,25 +52,9 @@ pub(crate) trait Backend: std::fmt::Display {
     }
 }
 
-/// Where the values of the roots go.
-pub(crate) enum Outputs<'a> {
-    /// The root writes to an input.
-    None,
-    /// Each root's place here gets a term, made at that site, with a buffer.
-    Arrays(Site, &'a mut [Term]),
-    /// The one root's bytes, aligned for its elements.
-    Host(&'a mut [MaybeUninit<u8>]),
-}
-
-pub(crate) enum Outcome {
-    Done,
-    /// A checked index was out of range, and no output was given.
-    BadIndex,
-}
-
 pub(crate) struct Runtime<B: Backend> {
     plans: Mutex<Plans<B::Kernel>>,
-    launches: AtomicU64,
+    pub(super) launches: AtomicU64,
     pub pool: Pool,
     pub backend: B,
 }
@@ -83,17 +67,19 @@ struct Plans<K> {
 /// A [`Plan`] for one device. Buffers are numbered from 0 here.
 pub(super) struct Compiled<K> {
     pub key: Arc<[u64]>,
-    steps: Vec<Stage<K>>,
-    buffers: Vec<u128>,
-    outputs: Vec<usize>,
-    flag: Option<usize>,
+    pub steps: Vec<Stage<K>>,
+    pub buffers: Vec<u128>,
+    pub outputs: Vec<usize>,
+    pub flag: Option<usize>,
+    /// If it is one step, and its one buffer is its output, the bytes of that.
+    pub simple: Option<u128>,
 }
 
-struct Stage<K> {
-    kernel: K,
+pub(super) struct Stage<K> {
+    pub kernel: K,
     /// The temporaries that this step is the first to use, and the last.
-    first: Vec<usize>,
-    last: Vec<usize>,
+    pub first: Vec<usize>,
+    pub last: Vec<usize>,
 }
 
 impl<B: Backend> Runtime<B> {
@@ -163,6 +149,8 @@ impl<B: Backend> Runtime<B> {
         }
         let compiled = Arc::new(Compiled {
             key: tape.key[..].into(),
+            simple: (steps.len() == 1 && plan.buffers.len() == 1 && outputs.len() == 1)
+                .then(|| plan.buffers[0]),
             steps,
             buffers: plan.buffers,
             outputs,
@@ -190,137 +178,6 @@ impl<B: Backend> Runtime<B> {
     pub(super) fn plan(&self, roots: &[&Term], tape: &Tape) -> Result<Arc<Compiled<B::Kernel>>> {
         let cached = self.plans.lock().cache.get(&tape.key[..]).cloned();
         cached.map_or_else(|| self.compile(roots, tape), Ok)
-    }
-
-    /// Runs a plan on `device`, whose runtime this is.
-    ///
-    /// # Safety
-    /// `tape` has recorded the roots, and its key is the plan's.
-    #[inline(always)]
-    pub(super) unsafe fn execute(
-        &self,
-        device: &Device,
-        plan: &Compiled<B::Kernel>,
-        (roots, tape): (&[&Term], &mut Tape),
-        mut outputs: Outputs,
-    ) -> Result<Outcome> {
-        let inputs = tape.addresses.len();
-        plan.buffers.iter().for_each(|_| tape.addresses.push(NONE));
-        let mut slots = Slots {
-            runtime: self,
-            addresses: &mut tape.addresses,
-            inputs,
-            sizes: &plan.buffers,
-            held: 0,
-            lent: NONE,
-        };
-        match &mut outputs {
-            Outputs::Host(bytes) if B::IS_HOST => {
-                slots.lent = bytes.as_mut_ptr() as usize;
-                slots.addresses[inputs + plan.outputs[0]] = slots.lent;
-            }
-            _ => {
-                for &buffer in &plan.outputs {
-                    slots.allocate(buffer)?;
-                }
-            }
-        }
-        if let Some(flag) = plan.flag {
-            let flag = slots.allocate(flag)?;
-            // SAFETY: the flag is a new buffer of one word.
-            unsafe { self.backend.fill(flag, size_of::<u64>(), 0)? };
-        }
-        for step in &plan.steps {
-            for &buffer in &step.first {
-                slots.allocate(buffer)?;
-            }
-            // SAFETY: the key matched, so the inputs, which `roots` keeps alive, have the layouts
-            // that the plan was made for. A plan fills a buffer before reading it, and writes to an
-            // input only if its caller holds the one reference to that.
-            unsafe {
-                self.backend
-                    .launch(&step.kernel, slots.addresses, &tape.scalars)?
-            };
-            self.launches.fetch_add(1, Relaxed);
-            for &buffer in &step.last {
-                drop(slots.take(device, buffer));
-            }
-        }
-
-        if let Some(flag) = plan.flag {
-            let mut word = [MaybeUninit::new(0); size_of::<u64>()];
-            slots.take(device, flag).read(&mut word)?;
-            // SAFETY: the bytes were initialised, before and by the read.
-            if word.iter().any(|byte| unsafe { byte.assume_init() } != 0) {
-                return Ok(Outcome::BadIndex);
-            }
-        }
-        match outputs {
-            Outputs::Arrays(site, terms) => {
-                for ((term, root), &buffer) in terms.iter_mut().zip(roots).zip(&plan.outputs) {
-                    let buffer = slots.take(device, buffer);
-                    *term = buffer.into_term(site, root.dtype(), *root.shape());
-                }
-            }
-            Outputs::Host(bytes) if !B::IS_HOST => {
-                slots.take(device, plan.outputs[0]).read(bytes)?
-            }
-            _ => {}
-        }
-        Ok(Outcome::Done)
-    }
-}
-
-/// The address of a buffer that is not allocated.
-const NONE: usize = 0;
-
-/// The addresses that a running plan uses. Those of its buffers go back to the pool with it.
-struct Slots<'a, B: Backend> {
-    runtime: &'a Runtime<B>,
-    /// The inputs', and then the buffers'.
-    addresses: &'a mut [usize],
-    inputs: usize,
-    sizes: &'a [u128],
-    /// How many of the buffers are from the pool.
-    held: usize,
-    /// The address of one that is the caller's memory instead.
-    lent: usize,
-}
-
-impl<B: Backend> Slots<'_, B> {
-    #[inline(always)]
-    fn allocate(&mut self, buffer: usize) -> Result<usize> {
-        let Runtime { pool, backend, .. } = self.runtime;
-        let address = pool.take(backend, self.sizes[buffer])?;
-        self.addresses[self.inputs + buffer] = address;
-        self.held += 1;
-        Ok(address)
-    }
-
-    /// Hands over an allocated buffer. `device` is the runtime's.
-    #[inline(always)]
-    fn take(&mut self, device: &Device, buffer: usize) -> Buffer {
-        let address = std::mem::replace(&mut self.addresses[self.inputs + buffer], NONE);
-        assert!(address != NONE, "a plan gives each buffer up once");
-        self.held -= 1;
-        // SAFETY: `allocate` had that address from the pool, and it is no longer among these.
-        unsafe { Buffer::pooled(device, address, self.sizes[buffer] as usize) }
-    }
-}
-
-impl<B: Backend> Drop for Slots<'_, B> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if self.held == 0 {
-            return;
-        }
-        let Runtime { pool, backend, .. } = self.runtime;
-        for (&address, &bytes) in self.addresses[self.inputs..].iter().zip(self.sizes) {
-            if address != NONE && address != self.lent {
-                // SAFETY: `allocate` had it from the pool, and every use of it is already enqueued.
-                unsafe { pool.give(backend, address, bytes as usize) };
-            }
-        }
     }
 }
 

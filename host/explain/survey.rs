@@ -1,7 +1,7 @@
 //! The passes over whole arrays. There are two at most, however many reductions an expression has.
 
 use crate::eval::evaluate_all;
-use crate::expr::node::{Kind, Node, Reduction, Term};
+use crate::expr::node::{Inputs, Kind, Node, Reduction, Term};
 use crate::expr::walk::{Event, walk};
 use crate::{Result, Site};
 use evenkeel_kernels::{DType, Op};
@@ -94,7 +94,7 @@ impl<'a> Survey<'a> {
                     witnesses.push(witnesses_of(node, current(&node.inputs[0]), axes));
                 }
             } else if let Some(kind) = copy_of(&node.kind) {
-                let inputs = node.inputs.iter().map(current);
+                let inputs: Inputs = node.inputs.iter().map(current).collect();
                 let copy = Term::build(node.site, node.dtype, inputs, |_| Ok((kind, node.shape)));
                 replaced.entry(node).or_insert(copy);
             }

@@ -1,35 +1,54 @@
 //! Element-wise methods, most of them made from the list in `evenkeel-kernels`.
 
-use super::node::{Kind, Term};
-use crate::{Element, Expr, Float, Integer, Number, Site};
+use super::node::{Kind, Term, Terms};
+use crate::{Element, Error, Expr, Float, Integer, Number, Shape, Site};
 use evenkeel_kernels::{DType, Op};
+
+/// Sets the shape that some terms broadcast to.
+fn broadcast(site: &Site, terms: &[Term], shape: &mut Shape) -> Result<(), Box<Error>> {
+    let mut shapes = terms
+        .iter()
+        .filter_map(Term::node)
+        .map(|input| &input.shape);
+    if let Some((left, right)) = shapes.next().zip(shapes.next()) {
+        shape.set_broadcast(*site, left, right)?;
+    }
+    for other in shapes {
+        if !shape.is(other) {
+            shape.set_broadcast(*site, &{ *shape }, other)?;
+        }
+    }
+    Ok(())
+}
 
 impl Term {
     /// A node whose shape is that of its inputs broadcast together.
-    #[inline]
-    pub(crate) fn elementwise(
-        site: Site,
-        kind: Kind,
-        dtype: DType,
-        inputs: impl IntoIterator<Item = Self>,
-    ) -> Self {
-        Self::build_in_place(site, dtype, inputs, |node| {
-            node.set_kind(kind);
-            let mut shapes = node
-                .inputs
-                .iter()
-                .filter_map(Self::node)
-                .map(|input| &input.shape);
-            let Some(first) = shapes.next() else {
-                return Ok(());
-            };
-            node.shape = *first;
-            shapes
-                .filter(|&shape| shape != first)
-                .try_for_each(|shape| node.shape.broadcast_with(site, shape))
-        })
+    #[inline(always)]
+    pub(crate) fn elementwise(site: Site, kind: Kind, dtype: DType, inputs: impl Terms) -> Self {
+        Self::build_in_place(
+            site,
+            dtype,
+            inputs,
+            #[inline(always)]
+            |inputs, shape| {
+                let (mut first, mut alike) = (&Shape::SCALAR, true);
+                for input in inputs {
+                    match input.node() {
+                        Some(input) if first.rank() == 0 => first = &input.shape,
+                        Some(input) => alike &= input.shape.is(first),
+                        None => {}
+                    }
+                }
+                match alike {
+                    true => *shape = *first,
+                    false => broadcast(&site, inputs, shape).map_err(|error| *error)?,
+                }
+                Ok(kind)
+            },
+        )
     }
 
+    #[inline]
     pub(crate) fn cast(&self, site: Site, dtype: DType) -> Self {
         if self.dtype() == dtype {
             return self.clone();
@@ -40,7 +59,7 @@ impl Term {
 
 impl<T: Element> Expr<T> {
     #[track_caller]
-    #[inline]
+    #[inline(always)]
     pub(super) fn map<const N: usize>(op: Op, inputs: [Term; N]) -> Self {
         Self::new(Term::elementwise(
             Site::new(op.name()),

@@ -22,9 +22,9 @@ impl Term {
                     shape: source.to_vec(),
                 });
             }
-            let mut shape = source.with(axis, 1);
+            let mut shape = Shape::SCALAR;
             shape
-                .broadcast_with(site, indices)
+                .set_broadcast(site, &source.with(axis, 1), indices)
                 .map_err(|error| match error {
                     Error::Broadcast { right, .. } => Error::Broadcast {
                         site,

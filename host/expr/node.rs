@@ -8,8 +8,32 @@ use crate::shape::View;
 use crate::{Element, Error, Result, Shape, Site};
 use evenkeel_kernels::{DType, Op};
 use smallvec::SmallVec;
+use std::mem::{forget, replace};
 
 pub(crate) type Inputs = SmallVec<[Term; 3]>;
+
+/// The inputs of a new node. An array of them needs no loops.
+pub(crate) trait Terms: AsRef<[Term]> {
+    /// Moves them to a list that is new, and so owns nothing.
+    fn move_to(self, list: &mut Inputs);
+}
+
+impl Terms for Inputs {
+    #[inline(always)]
+    fn move_to(self, list: &mut Inputs) {
+        forget(replace(list, self));
+    }
+}
+
+impl<const N: usize> Terms for [Term; N] {
+    #[inline(always)]
+    fn move_to(self, list: &mut Inputs) {
+        forget(std::mem::take(list));
+        for term in self {
+            list.push(term);
+        }
+    }
+}
 
 pub(crate) struct Node {
     pub kind: Kind,
@@ -23,12 +47,14 @@ pub(crate) struct Node {
     pub home: usize,
     /// The address of its first element, if it is data or a view of data.
     pub address: Option<usize>,
-    /// The [`Kind::code`].
-    pub code: u32,
+    /// Its [`Kind::code`], type, rank and number of inputs, from the lowest bits up.
+    pub code: u64,
+    /// A hash of the codes and the packed shapes of it and all below it. Its highest bits are its best.
+    pub hash: u64,
 }
 
 /// An operation, as the user named it. Element-wise kinds broadcast their inputs.
-#[repr(u8)]
+#[repr(u32)]
 pub(crate) enum Kind {
     Data(Buffer),
     Placeholder,
@@ -54,7 +80,7 @@ pub(crate) enum Kind {
     /// The slot, in the table that is its first input, of each index; see `kernels::claim`.
     /// A third input is the size that the indices are checked against.
     Claim(u8),
-    /// Its first input, with the third added at the checked indices of the second.
+    /// Its first input, with the third added at the checked indices of the second, which has one axis.
     Scatter(u8),
     /// Changes its first input: stores the third at the distinct indices of the second, if not -1.
     Put(u8),
@@ -90,6 +116,9 @@ pub(crate) enum Reduction {
 }
 
 impl Node {
+    /// The bits of a `code` below its number of inputs.
+    pub const CODE_WITHOUT_INPUTS: u64 = (1 << 29) - 1;
+
     /// A placeholder of rank 0.
     #[inline(always)]
     pub(super) fn new(site: Site, dtype: DType) -> Self {
@@ -103,28 +132,41 @@ impl Node {
             home: 0,
             address: None,
             code: 0,
+            hash: 0,
         }
     }
 
-    /// Gives a placeholder its kind.
+    /// Gives a placeholder its kind and its inputs, once it has its shape.
     #[inline(always)]
-    pub fn set_kind(&mut self, kind: Kind) {
-        self.code = kind.code();
-        let data = || self.inputs[0].buffer().map(Buffer::address);
+    fn complete(&mut self, kind: Kind, inputs: impl Terms) {
+        let below = inputs.as_ref();
+        let (rank, count) = (self.shape.rank() as u64, below.len());
+        self.code =
+            u64::from(kind.code()) | (self.dtype as u64) << 21 | rank << 25 | (count as u64) << 29;
+        self.hash = (self.hash ^ self.code ^ self.shape.packed().rotate_left(31))
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let data = || below.first()?.buffer().map(Buffer::address);
         match &kind {
             Kind::Data(buffer) => {
                 (self.home, self.address) = (buffer.device().id(), Some(buffer.address()))
             }
             Kind::Reshape => self.address = data(),
             Kind::View(view) => {
-                let offset = view.offset as usize * self.dtype.size();
+                let offset = (view.offset as usize).wrapping_mul(self.dtype.size());
                 self.address = data().map(|address| address.wrapping_add(offset));
             }
             Kind::Source(_, device) => self.home = device.id(),
-            kind => self.checked |= kind.checks_indices(self.inputs.len()),
+            kind => self.checked |= kind.checks_indices(count),
         }
         // A placeholder owns nothing.
-        std::mem::forget(std::mem::replace(&mut self.kind, kind));
+        forget(replace(&mut self.kind, kind));
+        inputs.move_to(&mut self.inputs);
+    }
+
+    /// Whether its code and its inputs decide its shape and its values.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.code & Kind::PLAIN != 0
     }
 }
 
@@ -139,43 +181,69 @@ impl Term {
     pub fn build(
         site: Site,
         dtype: DType,
-        inputs: impl IntoIterator<Item = Self>,
+        inputs: impl Terms,
         describe: impl FnOnce(&[Term]) -> Result<(Kind, Shape)>,
     ) -> Self {
-        Self::build_in_place(site, dtype, inputs, |node| {
-            let kind;
-            (kind, node.shape) = describe(&node.inputs)?;
-            node.set_kind(kind);
-            Ok(())
-        })
+        Self::build_in_place(
+            site,
+            dtype,
+            inputs,
+            #[inline(always)]
+            |inputs, shape| {
+                let kind;
+                (kind, *shape) = describe(inputs)?;
+                Ok(kind)
+            },
+        )
     }
 
-    /// [`build`](Self::build), where `describe` sets the kind and shape of a rank-0 placeholder.
+    /// [`build`](Self::build), where `describe` sets a shape that starts with rank 0. Moving a shape
+    /// that was just made would cost more than making it.
     #[inline(always)]
     pub fn build_in_place(
         site: Site,
         dtype: DType,
-        inputs: impl IntoIterator<Item = Self>,
-        describe: impl FnOnce(&mut Node) -> Result<()>,
+        inputs: impl Terms,
+        describe: impl FnOnce(&[Term], &mut Shape) -> Result<Kind>,
     ) -> Self {
-        let mut node = Draft::new(site, dtype);
-        let mut mixed = false;
-        for input in inputs {
-            if input.is_failed() {
-                return input;
-            }
+        let (mut home, mut hash, mut checked, mut mixed) = (0, 0u64, false, false);
+        for input in inputs.as_ref() {
             if let Some(below) = input.node() {
-                mixed |= node.home != 0 && below.home != 0 && below.home != node.home;
-                node.home = node.home.max(below.home);
-                node.checked |= below.checked;
+                if below.home != home {
+                    mixed |= home != 0 && below.home != 0;
+                    home = home.max(below.home);
+                }
+                checked |= below.checked;
+                hash = hash.rotate_left(23) ^ below.hash;
+            } else if input.is_failed() {
+                return input.clone();
             }
-            node.inputs.push(input);
         }
-        match describe(&mut node) {
+        let mut node = Draft::new(site, dtype);
+        (node.home, node.hash, node.checked) = (home, hash, checked);
+        match describe(inputs.as_ref(), &mut node.shape) {
             Err(error) => error.into(),
-            Ok(()) if mixed => mismatch(site, &node.inputs).into(),
-            Ok(()) => node.finish(),
+            Ok(_) if mixed => mismatch(site, inputs.as_ref()).into(),
+            Ok(kind) => {
+                node.complete(kind, inputs);
+                node.finish()
+            }
         }
+    }
+
+    /// A term of values that are yet to be written, to the address that comes with it.
+    #[inline(always)]
+    pub fn allocated(
+        site: Site,
+        device: &Device,
+        bytes: u128,
+        like: &Self,
+    ) -> Result<(Self, usize)> {
+        let mut node = Draft::new(site, like.dtype());
+        node.shape = *like.shape();
+        node.complete(Kind::Data(device.allocate(bytes)?), []);
+        let address = node.address.unwrap_or_default();
+        Ok((node.finish(), address))
     }
 
     /// The term that `make` derives from this one's shape, or the mistake in either.
@@ -188,11 +256,11 @@ impl Term {
     }
 
     /// Fails with the mistake that this carries, if any.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self) -> Result<&Self> {
-        match self.is_failed().then(|| self.error()).flatten() {
-            Some(error) => Err(error.clone()),
-            None => Ok(self),
+        match self.is_failed() {
+            true => Err(self.mistake()),
+            false => Ok(self),
         }
     }
 
@@ -249,12 +317,10 @@ impl Term {
 }
 
 impl Kind {
-    /// The bits of a [`code`](Self::code).
-    pub const CODE_BITS: u32 = 21;
-    /// The codes below this are of kinds that hold more than their code says.
-    const PLAIN: u32 = 8 << 16;
+    /// The bits of a [`code`](Self::code) that only the plain kinds set.
+    const PLAIN: u64 = 0b11000 << 16;
 
-    /// A number for the kind, and for all that it holds if it [`is_plain`](Self::is_plain).
+    /// A number of 21 bits for the kind, and for all that it holds if it is plain.
     #[inline(always)]
     fn code(&self) -> u32 {
         let (tag, detail) = match *self {
@@ -277,12 +343,6 @@ impl Kind {
         tag << 16 | detail
     }
 
-    /// Whether a node's code, rank and inputs decide its shape and its values.
-    #[inline(always)]
-    pub fn is_plain(code: u32) -> bool {
-        code >= Self::PLAIN
-    }
-
     /// Whether dropping it does anything.
     #[inline(always)]
     pub(super) fn owns_anything(&self) -> bool {
@@ -293,6 +353,7 @@ impl Kind {
     }
 
     /// Whether a node of this kind, with so many inputs, reports a bad index in its second.
+    #[inline(always)]
     pub fn checks_indices(&self, inputs: usize) -> bool {
         matches!(
             (self, inputs),

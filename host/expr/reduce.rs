@@ -1,6 +1,6 @@
 //! Reductions, and the functions along an axis.
 
-use super::node::{Kind, Reduction, Term};
+use super::node::{Kind, Reduction, Term, Terms};
 use crate::axes::resolve;
 use crate::{Axes, Axis, Element, Error, Expr, Float, Site};
 use evenkeel_kernels::{DType, Op};
@@ -12,24 +12,32 @@ enum Empty {
     Refused,
 }
 
+#[inline(always)]
 fn reduce<A: Axes, U: Element>(
     site: Site,
     reduction: Reduction,
     empty: Empty,
     axes: A,
-    inputs: impl IntoIterator<Item = Term>,
+    inputs: impl Terms,
 ) -> Expr<U> {
-    Expr::new(Term::build(site, U::DTYPE, inputs, |inputs| {
-        let shape = inputs[0].shape();
-        let axes = axes.set(site, shape)?;
-        if empty == Empty::Refused && shape.reduced_size(axes) == 0 {
-            return Err(Error::EmptyReduction {
-                site,
-                shape: shape.to_vec(),
-            });
-        }
-        Ok((Kind::Reduce(reduction, axes), shape.reduced(axes, A::KEEP)))
-    }))
+    Expr::new(Term::build_in_place(
+        site,
+        U::DTYPE,
+        inputs,
+        #[inline(always)]
+        |inputs, result| {
+            let shape = inputs[0].shape();
+            let axes = axes.set(site, shape)?;
+            if empty == Empty::Refused && shape.reduced_size(axes) == 0 {
+                return Err(Error::EmptyReduction {
+                    site,
+                    shape: shape.to_vec(),
+                });
+            }
+            result.set_reduced(shape, axes, A::KEEP);
+            Ok(Kind::Reduce(reduction, axes))
+        },
+    ))
 }
 
 macro_rules! reductions {
@@ -177,6 +185,7 @@ impl<T: Float> Expr<T> {
         self.normalized(Site::new("log_softmax"), axis.value(), true)
     }
 
+    #[inline(always)]
     fn normalized(&self, site: Site, axis: i128, log: bool) -> Self {
         Self::new(Term::build(site, T::DTYPE, [self.term.clone()], |inputs| {
             let shape = inputs[0].shape();

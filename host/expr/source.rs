@@ -1,23 +1,23 @@
 //! Expressions that need no data.
 
-use super::node::{Kind, Source, Term};
-use crate::{Device, Element, Expr, Float, Number, Shape, Site};
+use super::node::{Kind, Source, Term, Terms};
+use crate::{Device, Element, Expr, Float, Number, Site};
 
+#[inline(always)]
 fn source<T: Element>(
     site: Site,
     source: Source,
     device: &Device,
     shape: &[usize],
-    inputs: impl IntoIterator<Item = Term>,
+    inputs: impl Terms,
 ) -> Expr<T> {
-    Expr::new(Term::build(site, T::DTYPE, inputs, |_| {
-        Ok((
-            Kind::Source(source, device.clone()),
-            Shape::new(site, shape)?,
-        ))
+    Expr::new(Term::build_in_place(site, T::DTYPE, inputs, |_, result| {
+        result.set(site, shape.len(), |axis| shape[axis])?;
+        Ok(Kind::Source(source, device.clone()))
     }))
 }
 
+#[inline]
 pub(crate) fn filled<T: Element>(
     site: Site,
     device: &Device,

@@ -55,7 +55,7 @@ thread_local! {
 }
 
 impl Spares {
-    #[inline]
+    #[inline(always)]
     fn pop(&self) -> Link {
         let slot = self.first.get()?;
         // SAFETY: the list owns its slots.
@@ -195,11 +195,12 @@ impl Term {
         matches!(self.tag, Tag::Failed)
     }
 
-    /// The mistake that this carries, if any.
-    pub fn error(&self) -> Option<&Error> {
-        match &self.shared()?.1.kind {
-            Kind::Failed(error) => Some(error),
-            _ => None,
+    /// The mistake in a term that [`is_failed`](Self::is_failed).
+    #[cold]
+    pub(super) fn mistake(&self) -> Error {
+        match self.shared().map(|(_, node)| &node.kind) {
+            Some(Kind::Failed(error)) => Error::clone(error),
+            _ => unreachable!("a failed term has a mistake"),
         }
     }
 
@@ -265,17 +266,25 @@ unsafe fn destroy(mut slot: NonNull<Slot>) {
         // once and then forgotten, and `kind` and `inputs` are all that a node has to drop.
         unsafe {
             let Node { kind, inputs, .. } = slot.as_mut().node.assume_init_mut();
-            for input in inputs.iter() {
+            let mut release = |input: &Term| {
                 if let Some(mut below) = input.release() {
                     below.as_mut().next = waiting.replace(below);
                 }
-            }
+            };
             if inputs.spilled() {
+                inputs.iter().for_each(release);
                 inputs.set_len(0);
                 ptr::drop_in_place(inputs);
+            } else {
+                inputs
+                    .iter()
+                    .take(inputs.inline_size())
+                    .for_each(&mut release);
             }
-            if kind.owns_anything() {
-                ptr::drop_in_place(kind);
+            match kind {
+                Kind::Data(buffer) => ptr::drop_in_place(buffer),
+                _ if kind.owns_anything() => ptr::drop_in_place(kind),
+                _ => {}
             }
             if FREE.try_with(|free| free.push(slot)) != Ok(true) {
                 drop(Box::from_raw(slot.as_ptr()));

@@ -1,6 +1,6 @@
 //! Operations that rearrange elements without computing.
 
-use super::node::{Kind, Term};
+use super::node::{Inputs, Kind, Term};
 use crate::axes::{position, resolve, set_of};
 use crate::shape::{Dims, View};
 use crate::{Axis, Element, Error, Expr, Result, Shape, Site, Sizes, Slice, slice};
@@ -8,8 +8,9 @@ use smallvec::SmallVec;
 
 impl Term {
     /// The same elements in the same order, in a shape of the same size.
+    #[inline]
     pub(crate) fn reshaped(&self, site: Site, shape: Shape) -> Self {
-        if *self.shape() == shape {
+        if self.shape().is(&shape) {
             return self.clone();
         }
         Self::build(site, self.dtype(), [self.flat().clone()], |_| {
@@ -30,6 +31,7 @@ impl Term {
     }
 
     /// The view that `pick` makes from this term's shape.
+    #[inline]
     pub(crate) fn viewed(&self, site: Site, pick: impl FnOnce(&Shape) -> Result<View>) -> Self {
         self.derive(|shape| {
             let view = pick(shape)?;
@@ -42,6 +44,7 @@ impl Term {
     }
 
     /// A term with the same elements in the same order, which is not a reshape.
+    #[inline]
     fn flat(&self) -> &Self {
         match self.node() {
             Some(node) if matches!(node.kind, Kind::Reshape) => &node.inputs[0],
@@ -102,18 +105,22 @@ impl<T: Element> Expr<T> {
     #[track_caller]
     pub fn expand_dims(&self, axis: impl Axis) -> Self {
         let (site, axis) = (Site::new("expand_dims"), axis.value());
-        Self::new(self.term.derive(|shape| {
-            let mut dims = Dims::from_slice(shape);
-            let at = position(axis, shape.len() + 1);
-            dims.insert(
-                at.ok_or_else(|| Error::Axis {
-                    site,
-                    axis,
-                    shape: shape.to_vec(),
-                })?,
-                1,
-            );
-            Ok(self.term.reshaped(site, Shape::new(site, &dims)?))
+        let (shape, inputs) = (self.term.shape(), [self.term.flat().clone()]);
+        Self::new(Term::build_in_place(site, T::DTYPE, inputs, |_, result| {
+            let at = position(axis, shape.len() + 1).ok_or_else(|| Error::Axis {
+                site,
+                axis,
+                shape: shape.to_vec(),
+            })?;
+            let size = |axis: usize| {
+                if axis == at {
+                    1
+                } else {
+                    shape[axis - usize::from(axis > at)]
+                }
+            };
+            result.set(site, shape.len() + 1, size)?;
+            Ok(Kind::Reshape)
         }))
     }
 
@@ -201,7 +208,7 @@ pub fn concat<T: Element>(
     axis: impl Axis,
 ) -> Expr<T> {
     let site = Site::new("concat");
-    let parts = parts.into_iter().map(|part| part.into().term);
+    let parts: Inputs = parts.into_iter().map(|part| part.into().term).collect();
     Expr::new(Term::build(site, T::DTYPE, parts, |parts| {
         let first = parts.first().ok_or(Error::NoParts { site })?.shape();
         let axis = resolve(site, axis.value(), first)?;

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 /// A step of the walk. Each pushes one value; a `Node` first pops its inputs.
 pub(crate) enum Event<'a> {
-    Scalar(DType),
+    Scalar(DType, u64),
     /// Data or a view of it, and its [`Node::address`].
     Input(&'a Node, usize),
     Node(&'a Node),
@@ -14,7 +14,7 @@ pub(crate) enum Event<'a> {
     Repeat(usize),
 }
 
-/// It meets scalars and inputs in the order that a tape does.
+/// The roots carry no mistake.
 pub(crate) fn walk<'a>(roots: &[&'a Term], mut visit: impl FnMut(Event<'a>)) {
     let mut seen: HashMap<*const Node, usize> = HashMap::default();
     let mut open: Vec<(&Node, std::slice::Iter<Term>)> = Vec::new();
@@ -31,7 +31,8 @@ pub(crate) fn walk<'a>(roots: &[&'a Term], mut visit: impl FnMut(Event<'a>)) {
             continue;
         };
         match term.node() {
-            None => visit(Event::Scalar(term.dtype())),
+            None => (term.bits().into_iter())
+                .for_each(|(dtype, bits)| visit(Event::Scalar(dtype, bits))),
             Some(node) => match (node.address, seen.get(&(&raw const *node))) {
                 (Some(address), _) => visit(Event::Input(node, address)),
                 (_, Some(&number)) => visit(Event::Repeat(number)),

@@ -20,6 +20,29 @@ pub trait Items<T>: Copy {
 
     /// Combines `term(item, position)` over the items, in a tree at most 16 deep.
     fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A;
+
+    /// The sums of two terms, each as [`fold`](Self::fold) gives it. Items in memory are read once.
+    #[inline(always)]
+    fn sums<A: Term>(self, terms: impl Fn(T) -> [A; 2]) -> [A; 2] {
+        [
+            self.fold(
+                Combine::Add,
+                #[inline(always)]
+                |x, _| terms(x)[0],
+            ),
+            self.fold(
+                Combine::Add,
+                #[inline(always)]
+                |x, _| terms(x)[1],
+            ),
+        ]
+    }
+
+    /// How many items pass a test.
+    #[inline(always)]
+    fn count(self, test: impl Fn(T) -> bool) -> u16 {
+        self.fold(Combine::Add, |x, _| u16::from(test(x)))
+    }
 }
 
 /// A reduction of items of type `T`.
@@ -30,9 +53,20 @@ pub trait Reducer<T> {
     type Output: Typed;
     /// The summary of no items.
     const IDENTITY: Self::State;
+    /// Whether [`finish`](Self::finish) gives the state itself.
+    const STATE_IS_OUTPUT: bool = false;
+    /// Whether an [`attempt`](Self::attempt) on some items is one on their sum, taken in `T`.
+    const ADDS_FIRST: bool = false;
 
     /// Summarises at most [`BATCH`] items.
     fn summarize(items: impl Items<T>) -> Self::State;
+
+    /// A quicker summary, and whether it is sound. If not, it is [`IDENTITY`](Self::IDENTITY), and
+    /// the items need [`summarize`](Self::summarize).
+    #[inline(always)]
+    fn attempt(items: impl Items<T>) -> (Self::State, bool) {
+        (Self::summarize(items), true)
+    }
 
     /// The summary of the items of both.
     fn merge(a: Self::State, b: Self::State) -> Self::State;
@@ -51,16 +85,23 @@ pub trait Reducer<T> {
 pub struct Sum;
 
 macro_rules! impl_sum {
-    ($($type:ty => $wide:ty, |$items:ident| $summary:expr;)*) => {$(
+    ($($type:ty => $wide:ty, |$items:ident| $summary:expr $(, $attempt:expr)?;)*) => {$(
         impl Reducer<$type> for Sum {
             type State = $wide;
             type Output = $wide;
             const IDENTITY: $wide = 0 as $wide;
+            const STATE_IS_OUTPUT: bool = true;
+            const ADDS_FIRST: bool = matches!(<$type>::DTYPE, DType::F32);
 
             #[inline(always)]
             fn summarize($items: impl Items<$type>) -> $wide {
                 $summary
             }
+
+            $(#[inline(always)]
+            fn attempt($items: impl Items<$type>) -> ($wide, bool) {
+                $attempt
+            })?
 
             #[inline(always)]
             fn merge(a: $wide, b: $wide) -> $wide {
@@ -76,13 +117,13 @@ macro_rules! impl_sum {
 }
 
 impl_sum! {
-    f32 => f64, |items| sum_f32(items);
+    f32 => f64, |items| attempted::<Self, f32, _>(items, #[inline(always)] || sum_as(items)), narrow_sum(items);
     f64 => f64, |items| sum_as(items);
     i32 => i64, |items| sum_as(items);
     i64 => i64, |items| sum_as(items);
     u32 => i64, |items| sum_as(items);
     u8 => i64, |items| sum_as::<_, u32>(items).into();
-    bool => i64, |items| items.fold(Combine::Add, |x, _| u16::from(x)).into();
+    bool => i64, |items| items.count(|x| x).into();
 }
 
 #[inline(always)]
@@ -92,14 +133,76 @@ fn sum_as<T: Cast<A>, A: Term>(items: impl Items<T>) -> A {
 
 /// A tree 16 deep errs by under 1e-6 in `f32`, so only an overflow needs `f64`.
 #[inline(always)]
-fn sum_f32<I: Items<f32>>(items: I) -> f64 {
-    if !I::LOCKSTEP {
-        let narrow: f32 = sum_as(items);
-        if Real::is_finite(narrow) {
-            return narrow.into();
-        }
+fn narrow_sum(items: impl Items<f32>) -> (f64, bool) {
+    let sum: f32 = sum_as(items);
+    let sound = Real::is_finite(sum);
+    (select(sound, sum, 0.0).into(), sound)
+}
+
+/// A reducer's [`attempt`](Reducer::attempt) if that is sound and a branch is cheap, else `careful`.
+#[inline(always)]
+fn attempted<R: Reducer<T>, T, I: Items<T>>(items: I, careful: impl Fn() -> R::State) -> R::State {
+    if !I::LOCKSTEP
+        && let (summary, true) = R::attempt(items)
+    {
+        return summary;
     }
-    sum_as(items)
+    careful()
+}
+
+/// The sum of the items that are not NaN, or their mean if `MEAN`.
+pub struct Numbers<const MEAN: bool>;
+
+impl<const MEAN: bool> Numbers<MEAN> {
+    /// The sum and the count, both taken in `A`.
+    #[inline(always)]
+    fn totals<T: Term + Cast<A>, A: Term>(items: impl Items<T>) -> [A; 2] {
+        let (zero, one) = (A::NOTHING, A::small(MEAN.into()));
+        items.sums(
+            #[inline(always)]
+            |x| {
+                [
+                    select(is_nan(x), zero, x.cast()),
+                    select(is_nan(x), zero, one),
+                ]
+            },
+        )
+    }
+}
+
+impl<T: Real + Term + Cast<T> + Cast<f64>, const MEAN: bool> Reducer<T> for Numbers<MEAN> {
+    /// The sum, and the count if `MEAN`.
+    type State = (f64, f64);
+    type Output = f64;
+    const IDENTITY: (f64, f64) = (0.0, 0.0);
+
+    #[inline(always)]
+    fn summarize(items: impl Items<T>) -> (f64, f64) {
+        attempted::<Self, T, _>(
+            items,
+            #[inline(always)]
+            || Self::totals::<T, f64>(items).into(),
+        )
+    }
+
+    /// As for [`Sum`].
+    #[inline(always)]
+    fn attempt(items: impl Items<T>) -> ((f64, f64), bool) {
+        let [sum, count] = Self::totals::<T, T>(items);
+        let sound = T::IS_DOUBLE | Real::is_finite(sum);
+        let kept = |total: T| select(sound, total, T::ZERO).to_f64();
+        ((kept(sum), kept(count)), sound)
+    }
+
+    #[inline(always)]
+    fn merge(a: (f64, f64), b: (f64, f64)) -> (f64, f64) {
+        (a.0 + b.0, a.1 + b.1)
+    }
+
+    #[inline(always)]
+    fn finish((sum, count): (f64, f64)) -> f64 {
+        if MEAN { sum / count } else { sum }
+    }
 }
 
 /// The greatest item if `MAX`, else the least. A NaN wins, unless `SKIP_NAN`.
@@ -118,6 +221,7 @@ impl<T: Term + Typed, const MAX: bool, const SKIP_NAN: bool> Reducer<T> for Extr
     type State = T;
     type Output = T;
     const IDENTITY: T = Self::HOW.identity();
+    const STATE_IS_OUTPUT: bool = true;
 
     #[inline(always)]
     fn summarize(items: impl Items<T>) -> T {
@@ -192,12 +296,15 @@ impl<T: Real + Term + Typed> Reducer<T> for SumExp {
     #[inline(always)]
     fn summarize(items: impl Items<T>) -> (f64, f64) {
         let max = Extreme::<true, false>::summarize(items);
-        let sum = items.fold(
-            Combine::Add,
+        let [sum, ties] = items.sums(
             #[inline(always)]
-            |x, _| select(x == max, T::ZERO, exp_nonpositive(x - max)),
+            |x| {
+                [
+                    select(x == max, T::ZERO, exp_nonpositive(x - max)),
+                    select(x == max, T::ONE, T::ZERO),
+                ]
+            },
         );
-        let ties = items.fold(Combine::Add, |x, _| select(x == max, T::ONE, T::ZERO));
         (max.to_f64(), sum.to_f64() + (ties - T::ONE).to_f64())
     }
 
@@ -241,6 +348,28 @@ impl<T: Real + Term + Typed, const SKIP_NAN: bool> Reducer<T> for Deviations<SKI
         (count, mean, items.fold(Combine::Add, square))
     }
 
+    /// The squares of `f32`s are exact in `f64`, so one pass will do unless over 20 bits cancel.
+    #[inline(always)]
+    fn attempt(items: impl Items<T>) -> (Self::State, bool) {
+        if T::IS_DOUBLE {
+            return (Self::summarize(items), true);
+        }
+        let skipped = |x: T| SKIP_NAN & is_nan(x);
+        let count = f64::from(items.fold(Combine::Add, |x, _| i32::from(!skipped(x))));
+        let [sum, squares] = items.sums(
+            #[inline(always)]
+            |x| {
+                let x = select(skipped(x), T::ZERO, x).to_f64();
+                [x, x * x]
+            },
+        );
+        let mean = sum / count;
+        let deviations = squares - sum * mean;
+        let sound = deviations * f64::from(1 << 20) >= squares;
+        let kept = |total: f64| select(sound, total, 0.0);
+        ((kept(count), kept(mean), kept(deviations)), sound)
+    }
+
     #[inline(always)]
     fn merge(a: Self::State, b: Self::State) -> Self::State {
         let count = a.0 + b.0;
@@ -260,6 +389,8 @@ macro_rules! reducers {
     ($callback:ident) => {
         $callback! {
             Sum: $crate::reduce::Sum, Element;
+            NanSum: $crate::reduce::Numbers<false>, Float;
+            NanMean: $crate::reduce::Numbers<true>, Float;
             Min: $crate::reduce::Extreme<false, false>, Element;
             Max: $crate::reduce::Extreme<true, false>, Element;
             NanMin: $crate::reduce::Extreme<false, true>, Float;
@@ -302,6 +433,7 @@ impl Fold {
     pub const fn cost(self) -> u32 {
         match self {
             Self::Sum => 1,
+            Self::NanSum | Self::NanMean => 3,
             Self::Min | Self::Max | Self::NanMin | Self::NanMax => 3,
             Self::ArgMin | Self::ArgMax => 6,
             Self::SumExp | Self::Deviations | Self::NanDeviations => 18,

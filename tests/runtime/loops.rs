@@ -62,10 +62,37 @@ fn maps_and_sources() {
 }
 
 #[test]
+fn rows_in_blocks() {
+    for width in [17, 41] {
+        let (column, row) = (data::<f32>(&[3, 1]), data::<f32>(&[width]));
+        let gap = |at: usize| value(at / width) - value(at % width);
+        check(&column.less(&row), |at| gap(at) < 0);
+        check(&((&column - &row) * 2.0), |at| 2.0 * gap(at) as f32);
+        check(&where_(column.equal(&row), &row, 0.0), |at| {
+            if gap(at) == 0 {
+                value(at % width) as f32
+            } else {
+                0.0
+            }
+        });
+        check(&row.exp().log().round(), |at| value(at) as f32);
+        let positives = (0..width).filter(|&at| value(at) > 0).count();
+        check(&row.greater(0.0).sum(..), |_| positives as i64);
+        check(&row.nansum(..), |_| {
+            (0..width).map(value).sum::<i32>() as f32
+        });
+    }
+    let points = data::<i32>(&[9, 2]);
+    check(&(points.expand_dims(1) - &points), |at| {
+        value(at / 18 * 2 + at % 2) - value(at % 18)
+    });
+}
+
+#[test]
 fn copies() {
     fn of<T: Element + From<u8>>() {
         let at = |position| T::from(value(position) as u8);
-        for (rows, columns) in [(3, 5), (2, 35), (35, 3), (17, 18)] {
+        for (rows, columns) in [(3, 5), (2, 35), (35, 3), (33, 18)] {
             let x = data::<T>(&[rows, columns]);
             check(&x.transpose(), |to| at(to % rows * columns + to / rows));
             check(&x.slice(s![..;-1, ..;-1]), |to| at(rows * columns - 1 - to));

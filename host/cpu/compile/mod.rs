@@ -3,16 +3,19 @@
 //! A value is computed only along the dimensions that it varies along, and is copied out to more
 //! only when a loop needs that. Values that are dense in memory are read and written in place.
 
+mod maps;
 mod pairs;
 mod registers;
 mod strides;
 
-use super::program::{FIRST, Kind, Loop, Place, Program, base};
+use super::program::{FIRST, Kind, Loop, Program, base};
 use super::tiling::Tiling;
 use crate::plan::{Action, DimSet, Instruction, Param, Step};
+use evenkeel_kernels::reduce::Fold;
 use evenkeel_kernels::simd::copy::Copier;
+use evenkeel_kernels::simd::map::Operands;
 use evenkeel_kernels::simd::memory::LINE;
-use evenkeel_kernels::simd::{fold, indexed};
+use evenkeel_kernels::simd::{Place, fold, indexed};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
@@ -24,6 +27,15 @@ pub(super) struct Accumulator {
     pub loops: fold::Loops,
     /// Where its states are among the task's, in bytes.
     pub offset: usize,
+}
+
+impl Accumulator {
+    fn states(&self) -> Place {
+        Place {
+            base: base::STATES,
+            offset: self.offset,
+        }
+    }
 }
 
 /// What every program of a step has in common.
@@ -53,6 +65,8 @@ struct Compiler<'a> {
     loops: Vec<Loop>,
     /// The bytes of each register. Until they are allocated, a scratch offset is an index here.
     registers: Vec<usize>,
+    /// The accesses whose next tile no loop asks for yet.
+    unfetched: Vec<usize>,
 }
 
 impl Context<'_> {
@@ -68,14 +82,11 @@ impl Context<'_> {
             .filter(|i| i.is_sink() && per_item(i))
             .for_each(|sink| compiler.sink(sink));
         for accumulator in self.accumulators {
-            let states = Place {
-                base: base::STATES,
-                offset: accumulator.offset,
-            };
             compiler.fold(
                 &self.step.code[accumulator.instruction],
                 accumulator.loops,
-                states,
+                accumulator.states(),
+                false,
             );
         }
         compiler.finish()
@@ -107,6 +118,7 @@ impl Context<'_> {
             copies: HashMap::default(),
             loops: Vec::new(),
             registers: Vec::new(),
+            unfetched: self.tiling.fetched.clone(),
         }
     }
 }
@@ -123,18 +135,25 @@ impl Compiler<'_> {
         }
     }
 
-    fn push(&mut self, kind: Kind, used: &[Place], len: usize, varies: DimSet) {
+    fn push(&mut self, kind: Kind, used: &[Place], rows: usize, varies: DimSet) -> &mut Operands {
         let mut places = [Place {
             base: base::SCALARS,
             offset: 0,
         }; 5];
         places[..used.len()].copy_from_slice(used);
-        self.loops.push(Loop {
+        let (pitches, width) = ([0; 5], 0);
+        let pushed = self.loops.push_mut(Loop {
             kind,
-            places,
-            len,
+            operands: Operands {
+                places,
+                pitches,
+                rows,
+                width,
+                ahead: Default::default(),
+            },
             varies: varies | FIRST,
         });
+        &mut pushed.operands
     }
 
     /// A value, dense along `dims`, which include all that it varies along.
@@ -184,19 +203,62 @@ impl Compiler<'_> {
                     strides,
                 }
             }
-            _ => {
-                let (kind, mut places, count) = self.loop_of(index, len);
-                let place =
-                    destination.unwrap_or_else(|| self.register(len * instruction.dtype.size()));
-                places.insert(0, place);
-                self.push(kind, &places, count, varies);
+            Action::Apply(_) | Action::Bound(_) => {
+                let place = self.map(index, destination);
                 if let Action::Bound(Some(flag)) = instruction.action {
                     self.push(Kind::Flag, &[self.access(flag).place, place], len, varies);
                 }
                 Operand { place, strides }
             }
+            Action::Reduce(reducer) => {
+                let place = self.reduction(index, reducer, destination);
+                Operand { place, strides }
+            }
+            _ => {
+                let (kind, mut places, count) = self.loop_of(index, len);
+                let place = self.place_of(index, destination);
+                places.insert(0, place);
+                self.push(kind, &places, count, varies);
+                Operand { place, strides }
+            }
         };
         self.values[index].insert(operand).clone()
+    }
+
+    /// Where a value goes: `destination`, or else a new register.
+    fn place_of(&mut self, index: usize, destination: Option<Place>) -> Place {
+        let Instruction { dtype, varies, .. } = self.context.step.code[index];
+        destination.unwrap_or_else(|| self.register(self.len(varies) * dtype.size()))
+    }
+
+    /// The results of a reduction: from the task's states, or else from this tile's items alone.
+    fn reduction(&mut self, index: usize, reducer: Fold, destination: Option<Place>) -> Place {
+        let Context {
+            step, accumulators, ..
+        } = *self.context;
+        let instruction = &step.code[index];
+        let loops = fold::of(reducer, step.code[instruction.args[0]].dtype);
+        let len = self.len(instruction.varies);
+        let states = match accumulators.iter().find(|each| each.instruction == index) {
+            Some(accumulator) => accumulator.states(),
+            None => {
+                let states = destination.filter(|_| loops.finish.is_none());
+                let states = states.unwrap_or_else(|| self.register(len * loops.state_size));
+                self.fold(instruction, loops, states, true);
+                states
+            }
+        };
+        let Some(finish) = loops.finish else {
+            return states;
+        };
+        let place = self.place_of(index, destination);
+        self.push(
+            Kind::Finish(finish),
+            &[place, states],
+            len,
+            instruction.varies,
+        );
+        place
     }
 
     /// The loop that computes `len` elements of an instruction, the places it reads, and its length.
@@ -204,7 +266,6 @@ impl Compiler<'_> {
         let step = self.context.step;
         let instruction @ Instruction { args, varies, .. } = &step.code[index];
         match instruction.action {
-            Action::Apply(_) | Action::Bound(_) => self.map(index),
             Action::Iota(access) => {
                 let Operand { place, strides } = self.access(access);
                 (
@@ -227,108 +288,12 @@ impl Compiler<'_> {
                 access,
                 indexed::gather(instruction.dtype.size()),
             ),
-            Action::Reduce(reducer) => {
-                if let Some(accumulator) = self
-                    .context
-                    .accumulators
-                    .iter()
-                    .find(|each| each.instruction == index)
-                {
-                    let states = Place {
-                        base: base::STATES,
-                        offset: accumulator.offset,
-                    };
-                    return (Kind::Finish(accumulator.loops), vec![states], len);
-                }
-                self.value(args[0], None);
-                let loops = fold::of(reducer, step.code[args[0]].dtype);
-                let states = self.register(len * loops.state_size);
-                self.push(Kind::Reset(loops), &[states], len, step.all());
-                self.fold(instruction, loops, states);
-                (Kind::Finish(loops), vec![states], len)
-            }
-            Action::Param(_)
-            | Action::Load(_)
-            | Action::Store(_)
-            | Action::Put(_)
-            | Action::ScatterAdd(_) => {
-                unreachable!("no loop computes this")
-            }
+            _ => unreachable!("no such loop computes this"),
         }
     }
 
-    /// The loop of an element-wise instruction. Where rows are long, it runs once for each and
-    /// reads strided and broadcast operands in place. Otherwise those are copied.
-    fn map(&mut self, index: usize) -> (Kind, Vec<Place>, usize) {
-        const LONG_ROW: usize = 160;
-        let code = &self.context.step.code;
-        let (loops, args) = pairs::loops(code, index, |arg| self.values[arg].is_some());
-        let (varies, wide) = (code[index].varies, self.wide);
-        let last = self.each(varies).next_back().map_or(0, |dim| 1 << dim);
-        let operands: Vec<Operand> = args.iter().map(|&arg| self.value(arg, None)).collect();
-        let choose = |along: DimSet| {
-            let single = args.iter().rev().fold(0, |set, &arg| {
-                set << 1 | u8::from(code[arg].varies & along & wide == 0)
-            });
-            let &(splats, run) = loops
-                .iter()
-                .rfind(|each| each.0 & !single == 0)
-                .expect("a loop takes any operands");
-            (run, move |position: usize| {
-                if splats >> position & 1 == 1 {
-                    0
-                } else {
-                    along
-                }
-            })
-        };
-        let (run, reads) = choose(varies);
-        // A copy that the next tile can use again costs nothing.
-        let tiling = self.context.tiling;
-        let next = tiling
-            .order
-            .iter()
-            .rfind(|&&dim| tiling.tile[dim] < tiling.task[dim]);
-        let is_free = |(at, operand): (usize, &Operand)| {
-            self.is_dense(&operand.strides, reads(at))
-                || next.is_some_and(|dim| code[args[at]].varies >> dim & 1 == 0)
-        };
-        if !operands.iter().enumerate().all(is_free) && self.len(last) >= LONG_ROW {
-            let (run, reads) = choose(last);
-            let pitch = |(at, operand): (usize, &Operand)| {
-                let (_, _, pitch) = self.matrix(&operand.strides, varies & !last, reads(at))?;
-                Some(pitch * code[args[at]].dtype.size() as isize)
-            };
-            if let Some(mut pitches) = operands
-                .iter()
-                .enumerate()
-                .map(pitch)
-                .collect::<Option<Vec<_>>>()
-            {
-                pitches.insert(0, (self.len(last) * code[index].dtype.size()) as isize);
-                pitches.resize(5, 0);
-                let kind = Kind::MapRows {
-                    run,
-                    width: self.len(last),
-                    pitches: pitches.into(),
-                };
-                return (
-                    kind,
-                    operands.iter().map(|operand| operand.place).collect(),
-                    self.len(varies & !last),
-                );
-            }
-        }
-        let places = args
-            .iter()
-            .enumerate()
-            .map(|(at, &arg)| self.dense(arg, reads(at)))
-            .collect();
-        (Kind::Map(run), places, self.len(varies))
-    }
-
-    /// Merges the tile's items into `states`.
-    fn fold(&mut self, instruction: &Instruction, loops: fold::Loops, states: Place) {
+    /// Merges the tile's items into `states`, which stand for nothing yet if `fresh`.
+    fn fold(&mut self, instruction: &Instruction, loops: fold::Loops, states: Place, fresh: bool) {
         let (step, items) = (self.context.step, instruction.args[0]);
         let (run, outer, inner) = match self.context.tiling.by_rows {
             true => (loops.rows, step.kept(), step.reduced),
@@ -348,6 +313,7 @@ impl Compiler<'_> {
                 width,
                 pitch,
                 state_size: loops.state_size,
+                fresh,
             },
             &[states, place],
             rows,
@@ -405,14 +371,15 @@ impl Compiler<'_> {
     }
 
     fn sink(&mut self, sink: &Instruction) {
-        let (access, run) = match sink.action {
+        let code = &self.context.step.code;
+        let (access, (run, values)) = match sink.action {
             Action::Store(access) => return self.store(sink, self.access(access)),
-            Action::Put(access) => (access, indexed::put(sink.dtype.size())),
-            Action::ScatterAdd(access) => (access, indexed::scatter_add(sink.dtype)),
+            Action::Put(access) => (access, (indexed::put(sink.dtype.size()), sink.args[1])),
+            Action::ScatterAdd(access) => (access, pairs::scatter(code, sink)),
             _ => unreachable!("that is no sink"),
         };
         let (kind, mut places, count) = self.indexed(sink, access, run);
-        places.insert(0, self.dense(sink.args[1], sink.varies));
+        places.insert(0, self.dense(values, sink.varies));
         self.push(kind, &places, count, sink.varies);
     }
 
@@ -429,12 +396,13 @@ impl Compiler<'_> {
             if let Some((rows, width, pitch)) = matrix.filter(|matrix| matrix.1 * size >= 8 * LINE)
             {
                 let from = self.dense(value, sink.varies);
-                return self.push(
+                self.push(
                     Kind::Stream(width * size, pitch * size as isize),
                     &[to.place, from],
                     rows,
                     sink.varies,
                 );
+                return;
             }
         }
         let from = self.value(

@@ -1,7 +1,8 @@
 //! Places a tile's values in scratch memory.
 
 use super::{Compiler, Context};
-use crate::cpu::program::{Place, Program, base};
+use crate::cpu::program::{Program, base};
+use evenkeel_kernels::simd::Place;
 use evenkeel_kernels::simd::memory::LINE;
 
 impl Compiler<'_> {
@@ -23,7 +24,8 @@ impl Compiler<'_> {
         let in_scratch = |place: &&mut Place| place.base == base::SCRATCH;
         let mut last_use = vec![0; self.registers.len()];
         for (index, each) in self.loops.iter_mut().enumerate() {
-            each.places
+            each.operands
+                .places
                 .iter_mut()
                 .filter(in_scratch)
                 .for_each(|place| last_use[place.offset] = index);
@@ -33,7 +35,7 @@ impl Compiler<'_> {
         let (mut free, mut scratch): (Vec<(usize, usize)>, _) = (Vec::new(), 0);
         for (index, each) in self.loops.iter_mut().enumerate() {
             let (transient, mut dead) = (each.varies & looped == looped, Vec::new());
-            for place in each.places.iter_mut().filter(in_scratch) {
+            for place in each.operands.places.iter_mut().filter(in_scratch) {
                 let (register, bytes) = (place.offset, self.registers[place.offset]);
                 let (offset, reusable) = assigned[register].get_or_insert_with(|| {
                     let recycled = free.iter().rposition(|block| transient && block.1 == bytes);

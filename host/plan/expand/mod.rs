@@ -11,6 +11,7 @@ use crate::shape::View;
 use crate::tape::Tape;
 use crate::{Element, Shape};
 use evenkeel_kernels::DType::{self, Bool, F16, F32, F64, I64};
+use evenkeel_kernels::reduce::Fold;
 use evenkeel_kernels::{Function, Op};
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -23,7 +24,7 @@ pub(super) fn expand(roots: &[&Term], tape: &Tape) -> (Graph, Vec<Id>) {
     let mut scalars = 0;
     walk(roots, |event| {
         let id = match event {
-            Event::Scalar(dtype) => {
+            Event::Scalar(dtype, _) => {
                 scalars += 1;
                 graph.add(
                     Primitive::Param(Param::Scalar(scalars - 1)),
@@ -98,24 +99,33 @@ impl Graph {
                 self.add(Primitive::Claim, &[inputs[0], key, slots], shape, dtype)
             }
             Kind::Scatter(axis) => {
-                let size = self.constant(shape[usize::from(axis)] as i64);
-                let index = self.bound(inputs[1], size, true);
+                let (axis, wide) = (usize::from(axis), Fold::Sum.output(dtype));
+                let along = shape.along(axis, self[inputs[1]].shape.size());
+                let (indices, size) = (
+                    self.reshape(inputs[1], along),
+                    self.constant(shape[axis] as i64),
+                );
+                let index = self.bound(indices, size, true);
+                let [start, values] = [inputs[0], inputs[2]].map(|input| self.cast(input, wide));
                 self.add(
-                    Primitive::Scatter(axis.into()),
-                    &[inputs[0], index, inputs[2]],
+                    Primitive::Scatter(axis),
+                    &[start, index, values],
                     shape,
-                    dtype,
+                    wide,
                 )
             }
             Kind::Put(axis) => self.add(Primitive::Put(axis.into()), inputs, shape, dtype),
             Kind::Write => self.add(Primitive::Write, inputs, shape, dtype),
         };
         let value = self.cast(value, dtype);
+        self.reshape(value, shape)
+    }
+
+    fn reshape(&mut self, value: Id, shape: Shape) -> Id {
         if self[value].shape == shape {
-            value
-        } else {
-            self.add(Primitive::Reshape, &[value], shape, dtype)
+            return value;
         }
+        self.add(Primitive::Reshape, &[value], shape, self[value].dtype)
     }
 
     fn constant<T: Element>(&mut self, value: T) -> Id {

@@ -22,6 +22,11 @@ impl Graph {
                 let zero_or_nan = self.op(Op::sub, &[items, items]);
                 return self.cast(zero_or_nan, dtype);
             }
+            (1, Fold::NanSum) => {
+                let number = self.nans_zeroed(items);
+                return self.cast(number, dtype);
+            }
+            (0, Fold::NanMean) => f64::NAN,
             (1, Fold::ArgMin | Fold::ArgMax) => 0.0,
             (1, _) => return self.cast(items, dtype),
             (0, Fold::Min) => f64::INFINITY,
@@ -43,22 +48,22 @@ impl Graph {
             Reduction::NanMax => self.fold(Fold::NanMax, x, axes),
             Reduction::ArgMin => self.fold(Fold::ArgMin, x, axes),
             Reduction::ArgMax => self.fold(Fold::ArgMax, x, axes),
-            Reduction::NanSum => {
-                let numbers = self.nans_zeroed(x);
-                self.fold(Fold::Sum, numbers, axes)
-            }
+            Reduction::NanSum => self.fold(Fold::NanSum, x, axes),
             Reduction::Mean => {
                 // A sum of integers that could wrap is taken in `f64`.
                 let wraps = self[x].dtype == I64
                     || !self[x].dtype.is_float() && count > f64::from(i32::MAX);
                 let items = if wraps { self.cast(x, F64) } else { x };
                 let count = self.constant(count);
-                self.mean(items, axes, count, self[x].dtype == F64)
+                self.mean(items, self[x].dtype == F64, |graph, items| {
+                    let sum = graph.fold(Fold::Sum, items, axes);
+                    let sum = graph.cast(sum, F64);
+                    graph.op(Op::div, &[sum, count])
+                })
             }
-            Reduction::NanMean => {
-                let (numbers, count) = (self.nans_zeroed(x), self.count_numbers(x, axes));
-                self.mean(numbers, axes, count, self[x].dtype == F64)
-            }
+            Reduction::NanMean => self.mean(x, self[x].dtype == F64, |graph, items| {
+                graph.fold(Fold::NanMean, items, axes)
+            }),
             Reduction::LogSumExp => {
                 let (max, sum) = (
                     self.fold(Fold::Max, x, axes),
@@ -121,13 +126,8 @@ impl Graph {
     }
 
     /// If the sum `overflows`, a sum of the items scaled down stands in for it.
-    fn mean(&mut self, items: Id, axes: u8, count: Id, overflows: bool) -> Id {
+    fn mean(&mut self, items: Id, overflows: bool, mean_of: impl Fn(&mut Self, Id) -> Id) -> Id {
         let scale = 2f64.powi(64);
-        let mean_of = |graph: &mut Self, items| {
-            let sum = graph.fold(Fold::Sum, items, axes);
-            let sum = graph.cast(sum, F64);
-            graph.op(Op::div, &[sum, count])
-        };
         let mean = mean_of(self, items);
         if !overflows {
             return mean;

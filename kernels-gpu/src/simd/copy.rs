@@ -1,9 +1,7 @@
 //! Strided copies, which broadcast, reverse, interleave and transpose.
 
-use super::memory::{LINE, prefetch};
+use super::transpose::{Block, transpose};
 use core::mem::MaybeUninit;
-use fearless_simd::prelude::*;
-use fearless_simd::{dispatch, u8x16, u16x8, u32x4, u64x2};
 use std::vec::Vec;
 
 /// One axis of a copy, with strides in elements.
@@ -76,9 +74,10 @@ impl Copier {
             (2, _) if dense && rows.from == 1 => interleave::<T, 2>,
             (3, _) if dense && rows.from == 1 => interleave::<T, 3>,
             (4, _) if dense && rows.from == 1 => interleave::<T, 4>,
-            (2, _) if dense && rows.from == 0 => replicate::<T, 2>,
-            (3, _) if dense && rows.from == 0 => replicate::<T, 3>,
-            (4, _) if dense && rows.from == 0 => replicate::<T, 4>,
+            (extent @ 2..=4, 1) if dense && rows.from == 0 => {
+                inner = [outer.pop().unwrap_or(UNIT), rows];
+                [replicate::<T, 2>, replicate::<T, 3>, replicate::<T, 4>][extent - 2]
+            }
             (..8, _) if rows.extent > columns.extent => {
                 inner = [columns, rows];
                 strided::<T>
@@ -92,7 +91,7 @@ impl Copier {
             (_, 2) => stepped::<T, 2>,
             (_, 3) => stepped::<T, 3>,
             (_, 4) => stepped::<T, 4>,
-            (extent, _) if rows.from == 1 && extent.min(rows.extent) >= T::SIDE => transpose::<T>,
+            (extent, _) if rows.from == 1 && (extent / 2).min(rows.extent) >= T::SIDE => transpose::<T>,
             _ => strided::<T>,
         });
         Self {
@@ -204,17 +203,28 @@ unsafe fn interleave<T: Copy, const N: usize>(from: *const u8, to: *mut u8, axes
     })
 }
 
-/// A dense destination whose rows are all the same `N` elements.
-unsafe fn replicate<T: Copy, const N: usize>(from: *const u8, to: *mut u8, axes: &[Axis; 2]) {
-    // SAFETY: the row is in the plane, and the destination is dense.
-    vectorized!(unsafe {
-        let row: [T; N] =
-            core::array::from_fn(|column| *from.cast::<T>().offset(column as isize * axes[1].from));
-        let rows = core::slice::from_raw_parts_mut(to.cast(), axes[0].extent);
-        let (eights, rest) = rows.as_chunks_mut::<8>();
-        eights.fill([MaybeUninit::new(row); 8]);
-        rest.fill(MaybeUninit::new(row));
-    })
+/// Rows that each repeat `N` elements, which are contiguous in the source, once for each column.
+unsafe fn replicate<T: Copy, const N: usize>(
+    from: *const u8,
+    to: *mut u8,
+    &[rows, columns]: &[Axis; 2],
+) {
+    vectorized!(each_row::<T>(
+        from,
+        to,
+        rows,
+        #[inline(always)]
+        // SAFETY: the row is in the plane, and is dense in the destination.
+        |from, to| unsafe {
+            let (unit, to) = (*from.cast::<[T; N]>(), to.cast::<[T; N]>());
+            let Some(last) = columns.extent.checked_sub(8) else {
+                return (0..columns.extent).for_each(|at| to.add(at).write(unit));
+            };
+            for at in (0..columns.extent).step_by(8) {
+                to.add(at.min(last)).cast::<[[T; N]; 8]>().write([unit; 8]);
+            }
+        }
+    ))
 }
 
 /// Rows of at least `N` elements that are contiguous in the destination, and step by `STEP`, 0 or 1,
@@ -251,80 +261,4 @@ unsafe fn blocks<T: Copy, const N: usize, const STEP: usize>(
             }
         }
     ))
-}
-
-/// An element whose square blocks are transposed in 16-byte vectors.
-trait Block: Copy {
-    const SIDE: usize = 16 / size_of::<Self>();
-
-    /// # Safety
-    /// Both pointers reach `SIDE` rows of `SIDE` elements, at their pitch.
-    unsafe fn transpose(simd: impl Simd, from: (*const Self, isize), to: (*mut Self, isize));
-}
-
-macro_rules! impl_block {
-    ($($type:ty: $vector:ident),*) => {$(
-        impl Block for $type {
-            #[inline(always)]
-            unsafe fn transpose(simd: impl Simd, from: (*const Self, isize), to: (*mut Self, isize)) {
-                const SIDE: usize = <$type>::SIDE;
-                let mut rows = [$vector::splat(simd, 0); SIDE];
-                for (index, row) in rows.iter_mut().enumerate() {
-                    // SAFETY: the caller's promise.
-                    *row = $vector::load_array(simd, unsafe { *from.0.offset(index as isize * from.1).cast() });
-                }
-                for _ in 0..SIDE.ilog2() {
-                    let before = rows;
-                    for pair in 0..SIDE / 2 {
-                        rows[2 * pair] = before[pair].zip_low(before[pair + SIDE / 2]);
-                        rows[2 * pair + 1] = before[pair].zip_high(before[pair + SIDE / 2]);
-                    }
-                }
-                for (index, row) in rows.into_iter().enumerate() {
-                    // SAFETY: the caller's promise.
-                    unsafe { to.0.offset(index as isize * to.1).cast::<[Self; SIDE]>().write(*row) };
-                }
-            }
-        }
-    )*};
-}
-impl_block!(u8: u8x16, u16: u16x8, u32: u32x4, u64: u64x2);
-
-/// Rows that are contiguous in the destination, and columns that are in the source. Both sides are at
-/// least a block's, and the last block along each goes back over others.
-unsafe fn transpose<T: Block>(from: *const u8, to: *mut u8, axes: &[Axis; 2]) {
-    #[inline(always)]
-    unsafe fn bands<T: Block>(
-        simd: impl Simd,
-        from: *const T,
-        to: *mut T,
-        [rows, columns]: [Axis; 2],
-    ) {
-        let line = LINE / size_of::<T>();
-        let (last_row, last_column) = (rows.extent - T::SIDE, columns.extent - T::SIDE);
-        let source = |row: usize, column: usize| {
-            from.wrapping_add(row)
-                .wrapping_offset(column as isize * columns.from)
-        };
-        // A band of columns fills whole lines of the destination, while the next band is fetched.
-        for band in (0..columns.extent).step_by(line) {
-            let starts = [0, 1, 2, 3].map(|block| (band + block * T::SIDE).min(last_column));
-            for row in (0..rows.extent).step_by(T::SIDE) {
-                let (ahead, row) = (band + line + row % line, row.min(last_row));
-                (0..T::SIDE).for_each(|column| prefetch(source(row, ahead + column).cast()));
-                for column in starts {
-                    // SAFETY: the block is in the plane.
-                    unsafe {
-                        T::transpose(
-                            simd,
-                            (source(row, column), columns.from),
-                            (to.offset(row as isize * rows.to).add(column), rows.to),
-                        );
-                    }
-                }
-            }
-        }
-    }
-    // SAFETY: the caller's promise.
-    dispatch!(*super::LEVEL, simd => unsafe { bands::<T>(simd, from.cast(), to.cast(), *axes) })
 }

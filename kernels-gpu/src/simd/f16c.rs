@@ -26,7 +26,7 @@ pub(super) fn loops(_: Work) -> Option<Loops> {
 /// The loops for some work, if the processor has them.
 #[cfg(target_arch = "x86_64")]
 pub(super) fn loops(work: Work) -> Option<Loops> {
-    use super::map::Operands;
+    use super::{Bases, map::Operands};
     use core::arch::x86_64::{
         __m128i, __m256, _MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps as widen,
     };
@@ -44,8 +44,14 @@ pub(super) fn loops(work: Work) -> Option<Loops> {
     macro_rules! eights {
         ([$($splats:literal)*] |$($operand:ident $position:literal),*: $input:ty, $from:ty| -> $output:ty, $to:ty { $body:expr }) => {{
             #[target_feature(enable = "avx2,f16c")]
-            unsafe fn run<const SPLATS: u8>(operands: &Operands) {
-                let (inputs, to, len) = (operands.inputs.map(|input| input.cast::<$from>()), operands.output.cast::<$to>(), operands.len);
+            unsafe fn run<const SPLATS: u8>(operands: &Operands, bases: Bases) {
+                // SAFETY: the contract of `Loop`.
+                unsafe { operands.each_row(bases, |[to, $($operand),*]| row::<SPLATS>(to.cast(), &[$($operand.cast_const().cast()),*], operands.width)) }
+            }
+
+            #[target_feature(enable = "avx2,f16c")]
+            #[inline]
+            unsafe fn row<const SPLATS: u8>(to: *mut $to, inputs: &[*const $from], len: usize) {
                 let is_splat = |position: usize| SPLATS >> position & 1 == 1;
                 // SAFETY: `Loop`'s contract, and no access goes past `len` elements, or a splat's one.
                 unsafe {

@@ -1,9 +1,11 @@
-//! Reduction loops: along rows, and down columns.
+//! The loops of each reducer, and those along rows.
 
-use super::stretch::Stretch;
+use super::columns::columns;
+use super::stretch::{self, Stretch};
 use crate::DType;
-use crate::reduce::{BATCH, Combine, Fold, Items, Reducer, Term};
+use crate::reduce::{BATCH, Fold, Reducer, Term};
 use core::{array, slice};
+use fearless_simd::Simd;
 
 /// The fewest items in a row, or columns in a matrix, that make good use of vectors.
 pub const LANES: usize = 32;
@@ -22,6 +24,8 @@ pub struct Matrix {
     pub start: i64,
     /// A state for each row, or for each column.
     pub states: *mut u8,
+    /// Whether the states are uninitialised, and stand for no items.
+    pub fresh: bool,
 }
 
 /// The loops of one reducer at one type.
@@ -41,8 +45,8 @@ pub struct Loops {
     pub columns: unsafe fn(&Matrix),
     /// Merges `(from, into, count)`.
     pub merge: unsafe fn(*const u8, *mut u8, usize),
-    /// Turns `(states, results, count)` into results.
-    pub finish: unsafe fn(*const u8, *mut u8, usize),
+    /// Turns `(states, results, count)` into results, unless they are those already.
+    pub finish: Option<unsafe fn(*const u8, *mut u8, usize)>,
 }
 
 macro_rules! define_of {
@@ -59,15 +63,10 @@ macro_rules! define_of {
 }
 reducers!(define_of);
 
-fn loops<R: Reducer<T>, T: Copy>() -> Loops {
+fn loops<R: Reducer<T>, T: Term>() -> Loops {
     Loops {
         state_size: size_of::<R::State>(),
-        reset: |states, count| {
-            vectorized!(for index in 0..count {
-                // SAFETY: the contract of `Loops`.
-                unsafe { states.cast::<R::State>().add(index).write(R::IDENTITY) };
-            })
-        },
+        reset: reset::<R, T>,
         rows: rows::<R, T>,
         columns: columns::<R, T>,
         merge: |from, into, count| {
@@ -79,13 +78,17 @@ fn loops<R: Reducer<T>, T: Copy>() -> Loops {
                 }
             })
         },
-        finish: |states, results, count| {
-            vectorized!(for index in 0..count {
-                // SAFETY: the contract of `Loops`.
-                unsafe {
-                    let result = R::finish(*states.cast::<R::State>().add(index));
-                    results.cast::<R::Output>().add(index).write(result);
-                }
+        finish: if R::STATE_IS_OUTPUT {
+            None
+        } else {
+            Some(|states, results, count| {
+                vectorized!(for index in 0..count {
+                    // SAFETY: the contract of `Loops`.
+                    unsafe {
+                        let result = R::finish(*states.cast::<R::State>().add(index));
+                        results.cast::<R::Output>().add(index).write(result);
+                    }
+                })
             })
         },
     }
@@ -93,131 +96,88 @@ fn loops<R: Reducer<T>, T: Copy>() -> Loops {
 
 /// # Safety
 /// The contract of [`Loops`].
-unsafe fn rows<R: Reducer<T>, T: Copy>(matrix: &Matrix) {
-    fearless_simd::dispatch!(*super::LEVEL, simd => for row in 0..matrix.rows {
-        // SAFETY: the row and its state are in the matrix.
-        let (items, state) = unsafe {
-            let first = matrix.items.cast::<T>().offset(row as isize * matrix.pitch);
-            let state = &mut *matrix.states.cast::<R::State>().add(row);
-            (slice::from_raw_parts(first, matrix.width), state)
-        };
-        for (index, batch) in items.chunks(BATCH).enumerate() {
-            let padded;
-            let window = match items[..index * BATCH + batch.len()].last_chunk() {
-                Some(window) => window,
-                None => {
-                    padded = array::from_fn(|lane| {
-                        batch[(lane + batch.len()).saturating_sub(super::stretch::LANES)]
-                    });
-                    &padded
-                }
-            };
-            let summary = R::summarize(Stretch {
-                items: batch, window, simd
-            });
-            let start = matrix.start + (index * BATCH) as i64;
-            *state = R::merge(*state, R::renumber(summary, |at| start.wrapping_add(at)));
-        }
+pub(super) unsafe fn reset<R: Reducer<T>, T>(states: *mut u8, count: usize) {
+    vectorized!(for index in 0..count {
+        // SAFETY: the caller's promise.
+        unsafe { states.cast::<R::State>().add(index).write(R::IDENTITY) };
     })
 }
 
-/// A few items of one column.
-#[derive(Clone, Copy)]
-struct Column<T, const N: usize>([T; N]);
-
-impl<T: Copy, const N: usize> Items<T> for Column<T, N> {
-    const LOCKSTEP: bool = true;
-
-    #[inline(always)]
-    fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A {
-        let mut total = term(self.0[0], 0);
-        // Written out: the loop over columns vectorises only if it is the innermost.
-        macro_rules! items {
-            ($($row:literal)*) => {$(
-                if let Some(&item) = self.0.get($row) {
-                    total = how.apply(total, term(item, $row));
-                }
-            )*};
+/// # Safety
+/// The contract of [`Loops`].
+unsafe fn rows<R: Reducer<T>, T: Term>(matrix: &Matrix) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if (stretch::LANES..=stretch::SHORT).contains(&matrix.width) {
+            vectorized!(simd => each_row::<R, T, true>(matrix, simd))
+        } else {
+            vectorized!(simd => each_row::<R, T, false>(matrix, simd))
         }
-        items!(1 2 3 4 5 6 7);
-        total
     }
 }
 
-/// Merges `N` rows at a time into `states`, starting at `*row`, while that many remain.
-///
 /// # Safety
-/// `matrix`'s items are as [`Loops`] requires, with rows as wide as `states`.
+/// The contract of [`Loops`]. `SHORT` is as for a [`Stretch`] of a whole row.
 #[inline(always)]
-unsafe fn descend<R: Reducer<T>, T: Copy, const N: usize>(
-    states: &mut [R::State],
-    matrix: &Matrix,
-    row: &mut usize,
-    step: i64,
-) {
-    let (items, pitch) = (matrix.items.cast::<T>(), matrix.pitch);
-    while *row + N <= matrix.rows {
-        let first = items.wrapping_offset(*row as isize * pitch);
-        let start = matrix.start + *row as i64 * step;
-        for (column, state) in states.iter_mut().enumerate() {
-            // SAFETY: `row + N` rows exist, and each has this column.
-            let item = |below| unsafe { *first.offset(below as isize * pitch).add(column) };
-            let summary = R::summarize(Column::<T, N>(array::from_fn(item)));
-            let position = |at: i64| start.wrapping_add(i64::from(at as i32) * step);
-            *state = R::merge(*state, R::renumber(summary, position));
-        }
-        *row += N;
-    }
-}
-
-/// Merges each column into its state. Rows are `step` positions apart.
-///
-/// # Safety
-/// The contract of [`Loops`].
-unsafe fn wide_columns<R: Reducer<T>, T: Copy>(matrix: &Matrix, step: i64) {
-    // SAFETY: there is a state for each column.
-    vectorized!(unsafe {
-        let states = slice::from_raw_parts_mut(matrix.states.cast(), matrix.width);
-        let row = &mut 0;
-        descend::<R, T, 8>(states, matrix, row, step);
-        descend::<R, T, 3>(states, matrix, row, step);
-        descend::<R, T, 1>(states, matrix, row, step);
-    })
-}
-
-/// # Safety
-/// The contract of [`Loops`].
-unsafe fn columns<R: Reducer<T>, T: Copy>(matrix: &Matrix) {
-    let width = matrix.width;
-    // A few narrow rows side by side fill whole vectors.
-    let abreast = 8 * 4usize.div_ceil(width);
-    let mut rest = Matrix { ..*matrix };
-    if width < LANES && matrix.pitch == width as isize && matrix.rows >= 8 * abreast {
-        let mut phases = [R::IDENTITY; 8 * LANES];
-        let wide = Matrix {
-            rows: matrix.rows / abreast,
-            width: width * abreast,
-            pitch: (width * abreast) as isize,
-            states: phases.as_mut_ptr().cast(),
-            ..*matrix
-        };
-        // SAFETY: `wide` is the leading items of `matrix`, and no wider than `phases`.
-        unsafe { wide_columns::<R, T>(&wide, abreast as i64) };
-        // SAFETY: there is a state for each column.
-        let states = unsafe { slice::from_raw_parts_mut(matrix.states.cast(), width) };
-        for (phase, summaries) in phases[..wide.width].chunks(width).enumerate() {
-            for (state, &summary) in states.iter_mut().zip(summaries) {
-                *state = R::merge(
-                    *state,
-                    R::renumber(summary, |at| at.wrapping_add(phase as i64)),
+unsafe fn each_row<R: Reducer<T>, T: Term, const SHORT: bool>(matrix: &Matrix, simd: impl Simd) {
+    let Matrix { width, fresh, .. } = *matrix;
+    let (mut first, states) = (matrix.items.cast::<T>(), matrix.states.cast::<R::State>());
+    let (pitch, start) = (matrix.pitch, matrix.start);
+    for row in 0..matrix.rows {
+        // SAFETY: the row and its state are in the matrix, and a short row fills a window.
+        unsafe {
+            core::hint::assert_unchecked(
+                !SHORT || (stretch::LANES..=stretch::SHORT).contains(&width),
+            );
+            let (items, state) = (slice::from_raw_parts(first, width), states.add(row));
+            let (mut total, mut done) = (if fresh { None } else { Some(*state) }, 0);
+            loop {
+                let end = if SHORT {
+                    width
+                } else {
+                    width.min(done + BATCH)
+                };
+                let (before, batch) = (items.get_unchecked(..end), items.get_unchecked(done..end));
+                let padded;
+                let window = match before.last_chunk() {
+                    Some(window) => window,
+                    None => {
+                        padded = padded_window(batch);
+                        &padded
+                    }
+                };
+                let summary = match R::attempt(Stretch::<T, _, SHORT> {
+                    items: batch,
+                    window,
+                    simd,
+                }) {
+                    (summary, true) => summary,
+                    _ => summarize::<R, T>(batch, window),
+                };
+                let summary = R::renumber(summary, |at| (start + done as i64).wrapping_add(at));
+                let merged = total.map_or(
+                    summary,
+                    #[inline(always)]
+                    |total| R::merge(total, summary),
                 );
+                (total, done) = (Some(merged), end);
+                if done == width {
+                    break state.write(merged);
+                }
             }
         }
-        let done = wide.rows * abreast;
-        rest.items = matrix.items.wrapping_add(done * width * size_of::<T>());
-        rest.rows -= done;
-        rest.start += done as i64;
+        first = first.wrapping_offset(pitch);
     }
-    // SAFETY: `rest` is the rows of `matrix` not yet merged.
-    unsafe { wide_columns::<R, T>(&rest, 1) }
+}
+
+/// The window of a row that is too short to fill one.
+#[inline(always)]
+fn padded_window<T: Copy>(items: &[T]) -> [T; stretch::LANES] {
+    array::from_fn(|lane| items[(lane + items.len()).saturating_sub(stretch::LANES)])
+}
+
+/// For a batch that an attempt failed on.
+#[cold]
+fn summarize<R: Reducer<T>, T: Term>(items: &[T], window: &[T; stretch::LANES]) -> R::State {
+    vectorized!(simd => R::summarize(Stretch::<T, _, false> { items, window, simd }))
 }

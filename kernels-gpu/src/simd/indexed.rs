@@ -5,6 +5,9 @@ use crate::number::Arithmetic;
 use crate::scalar::{add, is_valid, select};
 use core::slice;
 
+/// The single elements that a loop takes in one round.
+const TURNS: usize = 4;
+
 /// Runs of elements, each at a place that an index chooses. One outside `0..size` chooses none.
 pub struct Runs {
     /// The array indexed.
@@ -32,12 +35,13 @@ pub struct Runs {
 /// unless this only reads, reads it. The other pointers are valid for their lengths.
 pub type Loop = unsafe fn(&Runs) -> bool;
 
-/// Calls `visit(run, element of the array if any, value)` on each element, and says if any had none.
+/// Calls `visit(turn, element of the array if any, value)` on each element, and says if any had none.
+/// Neighbouring runs have different turns, which are below [`TURNS`].
 ///
 /// # Safety
 /// The contract of [`Loop`].
 #[inline(always)]
-unsafe fn each<T>(runs: &Runs, visit: impl Fn(usize, Option<*mut T>, *mut T)) -> bool {
+unsafe fn each<T, V>(runs: &Runs, visit: impl Fn(usize, Option<*mut T>, *mut V)) -> bool {
     let Runs {
         jump,
         size,
@@ -45,39 +49,51 @@ unsafe fn each<T>(runs: &Runs, visit: impl Fn(usize, Option<*mut T>, *mut T)) ->
         len,
         ..
     } = *runs;
-    let (array, values) = (runs.array.cast::<T>(), runs.values.cast::<T>());
+    let (array, values) = (runs.array.cast::<T>(), runs.values.cast::<V>());
     // SAFETY: there is an index for each run.
     let indices = unsafe { slice::from_raw_parts(runs.indices, runs.count) };
     macro_rules! visit_runs {
-        ($len:expr, $start:expr) => {{
+        ($len:expr, $jump:expr, $start:expr, $unrolled:literal) => {{
+            let whole = |turn: usize, run: usize, index: i64| {
+                let first = array.wrapping_offset($start(run) + index as isize * $jump);
+                for at in 0..$len {
+                    visit(
+                        turn,
+                        Some(first.wrapping_add(at)),
+                        values.wrapping_add(run * $len + at),
+                    );
+                }
+            };
             let (mut run, mut missed) = (0, false);
-            loop {
-                // Leaving the loop for a bad index keeps all that it needs in registers.
-                while let Some(&index) = indices.get(run).filter(|&&index| is_valid(index, size)) {
-                    let first = array.wrapping_offset($start(run) + index as isize * jump);
-                    (0..$len).for_each(|at| {
-                        visit(
-                            run,
-                            Some(first.wrapping_add(at)),
-                            values.wrapping_add(run * $len + at),
-                        )
-                    });
-                    run += 1;
+            // Leaving the loop for a bad index keeps all that it needs in registers.
+            'valid: for turns in indices.as_chunks::<TURNS>().0.iter().filter(|_| $unrolled) {
+                for (turn, &index) in turns.iter().enumerate() {
+                    if !is_valid(index, size) {
+                        run += turn;
+                        break 'valid;
+                    }
+                    whole(turn, run + turn, index);
                 }
-                if run == indices.len() {
-                    break missed;
-                }
-                (0..$len).for_each(|at| visit(run, None, values.wrapping_add(run * $len + at)));
-                (run, missed) = (run + 1, true);
+                run += TURNS;
             }
+            for (run, &index) in indices.iter().enumerate().skip(run) {
+                if is_valid(index, size) {
+                    whole(0, run, index);
+                } else {
+                    (0..$len).for_each(|at| visit(0, None, values.wrapping_add(run * $len + at)));
+                    missed = true;
+                }
+            }
+            missed
         }};
     }
     // SAFETY: there is a start for each run, if there are any.
-    let starts = (!starts.is_null()).then(|| unsafe { slice::from_raw_parts(starts, runs.count) });
-    match (len, starts) {
-        (1, None) => visit_runs!(1, |_| 0),
-        (1, Some(starts)) => visit_runs!(1, |run| starts[run]),
-        _ => visit_runs!(len, |run| starts.map_or(0, |starts| starts[run])),
+    let start = |run: usize| unsafe { *starts.add(run) };
+    match (len, jump, starts.is_null()) {
+        (1, 1, true) => visit_runs!(1, 1, |_| 0, true),
+        (1, _, true) => visit_runs!(1, jump, |_| 0, true),
+        (1, _, false) => visit_runs!(1, jump, start, true),
+        (.., none) => visit_runs!(len, jump, |run| if none { 0 } else { start(run) }, false),
     }
 }
 
@@ -85,7 +101,7 @@ unsafe fn each<T>(runs: &Runs, visit: impl Fn(usize, Option<*mut T>, *mut T)) ->
 pub fn gather(size: usize) -> Loop {
     // SAFETY: `each` passes only pointers that `Loop`'s caller vouches for.
     by_size!(size, T => |runs| vectorized!(unsafe {
-        each::<T>(runs, |_, element, value| *value = element.map_or(0, |element| *element))
+        each::<T, T>(runs, |_, element, value| *value = element.map_or(0, |element| *element))
     }))
 }
 
@@ -93,41 +109,44 @@ pub fn gather(size: usize) -> Loop {
 pub fn put(size: usize) -> Loop {
     // SAFETY: as in `gather`.
     by_size!(size, T => |runs| vectorized!(unsafe {
-        each::<T>(runs, |_, element, value| if let Some(element) = element { *element = *value })
+        each::<T, T>(runs, |_, element, value| if let Some(element) = element { *element = *value })
     }))
 }
 
-/// Adds the values, `f64` or `i64`, to the runs.
-pub fn scatter_add(dtype: DType) -> Loop {
-    if dtype.is_float() {
-        scatter::<f64>
-    } else {
-        scatter::<i64>
-    }
+/// Adds values to runs of `f64` or `i64`, if there is a loop that widens them to that.
+pub fn scatter_add(values: DType, totals: DType) -> Option<Loop> {
+    Some(match (values, totals) {
+        (DType::F32, DType::F64) => scatter::<f32, f64>,
+        (DType::F64, DType::F64) => scatter::<f64, f64>,
+        (DType::I32, DType::I64) => scatter::<i32, i64>,
+        (DType::I64, DType::I64) => scatter::<i64, i64>,
+        _ => return None,
+    })
 }
 
 /// # Safety
 /// The contract of [`Loop`].
-unsafe fn scatter<T: Arithmetic>(runs: &Runs) -> bool {
+unsafe fn scatter<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bool {
     // SAFETY: as in `gather`; `crowded` is one such pointer, and `lanes` are this call's own.
     vectorized!(unsafe {
         let add_to = |element: *mut T, value: T| *element = add(*element, value);
         let Some(crowded) = crowded_index(runs) else {
-            return each::<T>(runs, |_, element, value| {
+            return each::<T, V>(runs, |_, element, value| {
                 element
                     .into_iter()
-                    .for_each(|element| add_to(element, *value))
+                    .for_each(|element| add_to(element, (*value).into()))
             });
         };
         // Each addition there would wait for the last, so those values are summed apart, in lanes.
         let crowded = runs.array.cast::<T>().offset(crowded as isize * runs.jump);
-        let mut lanes = [T::default().negated(); 8];
-        let apart = lanes.as_mut_ptr();
-        let missed = each::<T>(runs, |run, element, value| {
-            let place = |element| select(element == crowded, apart.add(run % 8), element);
+        let mut lanes = [T::default().negated(); TURNS];
+        // Hidden, or the compiler would keep the lanes in registers, and branch to reach them.
+        let apart = core::hint::black_box(lanes.as_mut_ptr());
+        let missed = each::<T, V>(runs, |turn, element, value| {
+            let place = |element| select(element == crowded, apart.add(turn), element);
             element
                 .into_iter()
-                .for_each(|element| add_to(place(element), *value));
+                .for_each(|element| add_to(place(element), (*value).into()));
         });
         lanes.into_iter().for_each(|lane| add_to(crowded, lane));
         missed

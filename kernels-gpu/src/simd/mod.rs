@@ -32,26 +32,66 @@ macro_rules! by_size {
     };
 }
 
-/// Runs `$body`, inlined whole into a function compiled for the SIMD level in use.
+/// Runs `$body`, inlined whole into a function compiled for the SIMD level in use, which `$simd` names.
 macro_rules! vectorized {
+    ($simd:ident => $body:expr) => {
+        cfg_select! {
+            // The levels between the baseline and AVX2 would take longer to compile than they save.
+            target_arch = "x86_64" => { match *$crate::simd::LEVEL {
+                fearless_simd::Level::Avx2($simd) => vectorized!(@at $simd, $body),
+                fearless_simd::Level::Avx512($simd) => vectorized!(@at $simd, $body),
+                _ => $crate::simd::baseline(#[inline(always)] move |$simd| $body),
+            } }
+            _ => { fearless_simd::dispatch!(*$crate::simd::LEVEL, $simd => $body) }
+        }
+    };
+    (@at $simd:ident, $body:expr) => {
+        fearless_simd::Simd::vectorize($simd, #[inline(always)] move || $body)
+    };
     ($body:expr) => {
-        $crate::simd::at_level(
-            #[inline(always)]
-            move || $body,
-        )
+        vectorized!(_simd => $body)
     };
 }
 
+#[macro_use]
+mod blocks;
+mod columns;
 pub mod copy;
 mod f16c;
 pub mod fold;
 pub mod indexed;
 pub mod map;
 pub mod memory;
+pub mod pairs;
 mod stretch;
+mod transpose;
 
 use fearless_simd::Level;
 use std::sync::LazyLock;
+
+/// Addresses that [`Place`]s are measured from.
+pub type Bases = *const usize;
+
+/// Some bytes past one of the [`Bases`].
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Place {
+    /// Which base.
+    pub base: usize,
+    /// How many bytes.
+    pub offset: usize,
+}
+
+impl Place {
+    /// Its address.
+    ///
+    /// # Safety
+    /// `bases` has this base.
+    #[inline(always)]
+    pub unsafe fn address(&self, bases: Bases) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { *bases.add(self.base) }.wrapping_add(self.offset) as *mut u8
+    }
+}
 
 /// The best level the processor has, or the one that `EVENKEEL_SIMD` caps it at.
 static LEVEL: LazyLock<Level> = LazyLock::new(|| {
@@ -76,18 +116,9 @@ pub fn level_name() -> &'static str {
     }
 }
 
-#[inline(always)]
-fn at_level<R>(body: impl FnOnce() -> R) -> R {
-    /// Out of line, so that the other levels do not pay for its stack frame.
-    #[inline(never)]
-    fn baseline<R>(body: impl FnOnce() -> R) -> R {
-        body()
-    }
-    match *LEVEL {
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx512(simd) => fearless_simd::Simd::vectorize(simd, body),
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx2(simd) => fearless_simd::Simd::vectorize(simd, body),
-        _ => baseline(body),
-    }
+/// Out of line, so that the other levels do not pay for its stack frame.
+#[cfg(target_arch = "x86_64")]
+#[inline(never)]
+fn baseline<R>(body: impl FnOnce(fearless_simd::Sse2) -> R) -> R {
+    body(Level::baseline().as_sse2().expect("SSE2 is part of x86-64"))
 }

@@ -1,0 +1,147 @@
+//! Data and shapes on each side of the CPU's quick paths, against plain loops.
+
+use evenkeel::{Array, Device, Expr, Result, where_};
+
+use crate::harness::{array, assert_close, assert_fails, assert_values, vector};
+
+on_each_device!(
+    broadcast_rows_of_any_width,
+    paired_operations_round_one_by_one,
+    a_select_keeps_the_sign_of_its_zero,
+    counts_do_not_carry,
+    one_column_may_overflow_on_the_way,
+    a_large_mean_does_not_spoil_a_variance,
+    a_bad_index_is_found_at_any_turn,
+);
+
+const WIDTHS: [usize; 14] = [3, 7, 8, 15, 16, 17, 31, 32, 33, 95, 96, 97, 129, 161];
+
+/// Distinct values whose products are not exact.
+fn values(len: usize, seed: usize) -> Vec<f32> {
+    let value = |at: usize| ((at * 37 + seed * 11) % 101) as f32 / 7.0 - 6.0;
+    (0..len).map(value).collect()
+}
+
+fn broadcast_rows_of_any_width(device: &Device) {
+    for width in WIDTHS {
+        let (column, row) = (values(5, 1), values(width, 2));
+        let (c, r) = (array(device, &column, &[5, 1]), vector(device, &row));
+        let pairs = || (column.iter()).flat_map(|&c| row.iter().map(move |&r| (c, r)));
+        let differences: Vec<_> = pairs().map(|(c, r)| c - r).collect();
+        assert_values(&(&c - &r), &differences);
+        let less: Vec<_> = differences.iter().map(|&gap| gap < 0.0).collect();
+        assert_values(&c.less(&r), &less);
+        assert_values(&c.cast::<f64>().less(r.cast()), &less);
+        let count = |row: &[bool]| row.iter().filter(|&&set| set).count() as i64;
+        let counts: Vec<_> = less.chunks(width).map(count).collect();
+        assert_values(&c.less(&r).sum(1), &counts);
+    }
+}
+
+fn paired_operations_round_one_by_one(device: &Device) {
+    let data = [1, 2, 3].map(|seed| values(67, seed));
+    let [a, b, c] = data.each_ref().map(|values| vector(device, values));
+    macro_rules! check {
+        ($(|$x:ident, $y:ident, $z:ident| $body:expr),* $(,)?) => {$(
+            let expected: Vec<f32> = (0..67).map(|at| {
+                #[allow(unused_variables)]
+                let [$x, $y, $z] = data.each_ref().map(|values| values[at]);
+                $body
+            }).collect();
+            #[allow(unused_variables)]
+            let [$x, $y, $z] = [&a, &b, &c];
+            assert_values(&$body, &expected);
+        )*};
+    }
+    check!(
+        |x, y, z| x * y + z,
+        |x, y, z| z + 0.3f32 * y,
+        |x, y, z| x * y - z,
+        |x, y, z| z - x * y,
+        |x, y, z| x * 0.3f32 - 0.7f32,
+        |x, y, z| x + (y + z),
+        |x, y, z| z * (0.3f32 - y),
+        |x, y, z| (x - 0.3f32) * 0.7f32,
+        |x, y, z| (0.3f32 + y) * z,
+        |x, y, z| (x - y) * (x - y),
+    );
+    let squares: Vec<_> = data[0].iter().map(|x| (0.3 - x).powi(2)).collect();
+    assert_values(&(0.3f32 - &a).square(), &squares);
+}
+
+fn a_select_keeps_the_sign_of_its_zero(device: &Device) {
+    let data = values(3 * 40, 1);
+    let x = array(device, &data, &[3, 40]);
+    let by_row = [0.0, -0.0, 5.0];
+    let fills: [(Expr<f32>, [f32; 3]); 3] = [
+        (0.0.into(), [0.0; 3]),
+        ((-0.0).into(), [-0.0; 3]),
+        (array(device, &by_row, &[3, 1]).into(), by_row),
+    ];
+    for (fill, rows) in fills {
+        let pick = |(at, &x): (usize, &f32)| if x > 1.0 { x } else { rows[at / 40] };
+        let expected: Vec<_> = data.iter().enumerate().map(pick).collect();
+        assert_values(&where_(x.greater(1.0), &x, fill), &expected);
+    }
+}
+
+fn counts_do_not_carry(device: &Device) -> Result<()> {
+    for len in [5, 8, 9, 255, 256, 1023, 1024, 1025, 2055] {
+        assert_eq!(
+            Array::full(device, true, [len])?.sum(..).item()?,
+            len as i64
+        );
+    }
+    Ok(())
+}
+
+fn one_column_may_overflow_on_the_way(device: &Device) -> Result<()> {
+    for (rows, width) in [(4, 3), (72, 40), (1100, 3)] {
+        let mut data = vec![1f32; rows * width];
+        for row in 0..rows {
+            data[row * width + 1] = if row < rows / 2 { f32::MAX } else { -f32::MAX };
+        }
+        data[2] = f32::NAN;
+        let x = array(device, &data, &[rows, width]);
+        let sums = x.sum(0).to_vec()?;
+        assert!(sums[0] == rows as f32 && sums[1] == 0.0 && sums[2].is_nan());
+        assert_eq!(x.nansum(0).to_vec()?[1..3], [0.0, rows as f32 - 1.0]);
+        assert_eq!(x.abs().nanmean(0).to_vec()?[1..3], [f32::MAX, 1.0]);
+        let by_rows = x.transpose().eval()?.abs().nanmean(1);
+        assert_eq!(by_rows.to_vec()?[1..3], [f32::MAX, 1.0]);
+    }
+    Ok(())
+}
+
+fn a_large_mean_does_not_spoil_a_variance(device: &Device) -> Result<()> {
+    for mean in [0.0, 1e3, 4e3, 1e5, 1e7] {
+        let data: Vec<f32> = values(2000, 1).iter().map(|x| x + mean).collect();
+        let centre = data.iter().map(|&x| f64::from(x)).sum::<f64>() / 2000.0;
+        let square = |&x: &f32| (f64::from(x) - centre).powi(2);
+        let expected = data.iter().map(square).sum::<f64>() / 2000.0;
+        let x = vector(device, &data);
+        assert_close(x.var(.., 0).item()?, expected, 7e-8);
+        let columns = x.expand_dims(1).broadcast_to([2000, 9]).eval()?;
+        assert_close(columns.nanvar(0, 0).to_vec()?[8], expected, 7e-8);
+    }
+    Ok(())
+}
+
+fn a_bad_index_is_found_at_any_turn(device: &Device) -> Result<()> {
+    let table = vector(device, &[10f32, 20., 30.]);
+    for bad in 0..10 {
+        let indices: Vec<i64> = (0..10)
+            .map(|at| if at == bad { 3 } else { at % 3 })
+            .collect();
+        let expected: Vec<_> = indices
+            .iter()
+            .map(|&at| [10., 20., 30., -1.][at as usize])
+            .collect();
+        let indices = vector(device, &indices);
+        assert_values(&table.take_or(0, &indices, -1.0), &expected);
+        let mut target = table.clone();
+        assert_fails(target.scatter_add(0, &indices, 1.0), &["index 3"]);
+        assert_values(&target, &[10., 20., 30.]);
+    }
+    Ok(())
+}
