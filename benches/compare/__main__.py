@@ -9,7 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import chart
@@ -35,6 +36,7 @@ def parse_options() -> argparse.Namespace:
     add("--out", type=Path, default=BENCHES.parent / "target/compare")
     add("--binary", type=Path, help="a built `workloads` benchmark, in place of Cargo")
     add("--limit", type=float, help="seconds after which unfinished peers are stopped")
+    add("--rounds", type=int, default=1, help="each library's best of so many counts")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode(
         "--retime",
@@ -62,6 +64,10 @@ def hardware(device: str) -> str:
     return f"{model}, {peers.THREADS} threads"
 
 
+def best(a: Mapping[str, float], b: Mapping[str, float]) -> dict[str, float]:
+    return {**a, **{name: min(each, a.get(name, each)) for name, each in b.items()}}
+
+
 def measure(
     evenkeel: Evenkeel, names: list[str], options: argparse.Namespace
 ) -> tuple[list[Case], dict[str, float], dict[str, Timings]]:
@@ -73,7 +79,8 @@ def measure(
         print(f"{elapsed:4.0f} s  {step}", file=sys.stderr)
         return None if options.limit is None else (options.limit - elapsed) * share
 
-    device, timings = evenkeel.device, {}
+    device = evenkeel.device
+    timings: dict[str, Timings] = {}
     chosen = [peer for peer in peers.PEERS[device] if re.fullmatch(options.peer, peer)]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -82,12 +89,20 @@ def measure(
         cases = load_cases(folder)
         # Writing the inputs back to disk would take a core from whoever is timed then.
         os.sync()
-        begin("evenkeel")
-        ours = dict(evenkeel.time(names))
-        for peer in ["copy", *chosen]:
-            if peer == "torch.compile":
-                peers.fill_torch_cache(folder, device, begin("compiling", share=0.6))
-            timings[peer] = peers.run(peer, cases, folder, device, begin(peer))
+        ours: dict[str, float] = {}
+        for turn in range(options.rounds):
+            begin("evenkeel")
+            ours = best(ours, evenkeel.time(names))
+            for peer in ["copy", *chosen]:
+                if peer == "torch.compile" and turn == 0:
+                    peers.fill_torch_cache(folder, device, begin("compiling", 0.6))
+                latest = peers.run(peer, cases, folder, device, begin(peer))
+                before = timings.get(peer, latest)
+                timings[peer] = replace(
+                    latest,
+                    seconds=best(before.seconds, latest.seconds),
+                    faults={**before.faults, **latest.faults},
+                )
     begin("done")
     return cases, ours, timings
 
