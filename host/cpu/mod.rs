@@ -13,9 +13,8 @@ use crate::device::{Backend, Runtime};
 use crate::plan::Step;
 use std::fmt;
 use std::mem::MaybeUninit;
-use std::sync::LazyLock;
 
-pub(crate) static RUNTIME: LazyLock<Runtime<Cpu>> = LazyLock::new(|| Runtime::new(Cpu));
+pub(crate) static RUNTIME: Runtime<Cpu> = Runtime::new(Cpu);
 
 pub(crate) struct Cpu;
 

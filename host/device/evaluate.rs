@@ -46,7 +46,7 @@ impl Workspace {
             // SAFETY: the roots were just recorded.
             return unsafe { runtime.evaluate(device, (roots, tape), outputs) };
         }
-        let runtime = &*RUNTIME;
+        let runtime = &RUNTIME;
         let hashes = roots.iter().filter_map(|root| Some(root.node()?.hash));
         let recent = &mut self.recent
             [(hashes.fold(0, u64::wrapping_add) >> (u64::BITS - RECENT.ilog2())) as usize];

@@ -42,7 +42,7 @@ macro_rules! on_runtime {
     ($device:expr, $runtime:ident => $body:expr) => {
         match &$device.0 {
             $crate::device::Handle::Cpu => {
-                let $runtime = &*$crate::cpu::RUNTIME;
+                let $runtime = &$crate::cpu::RUNTIME;
                 $body
             }
             #[cfg(feature = "cuda")]

@@ -21,18 +21,6 @@ pub(crate) struct Pool {
     allocated: AtomicU64,
 }
 
-impl Default for Pool {
-    fn default() -> Self {
-        Self {
-            state: Mutex::default(),
-            spares: [const { AtomicUsize::new(0) }; _],
-            poison: AtomicBool::new(false),
-            allocated: AtomicU64::new(0),
-        }
-    }
-}
-
-#[derive(Default)]
 struct State {
     /// The free blocks of each size class, oldest first.
     classes: Vec<VecDeque<Block>>,
@@ -94,6 +82,20 @@ impl State {
 }
 
 impl Pool {
+    pub const fn new() -> Self {
+        Self {
+            state: Mutex::new(State {
+                classes: Vec::new(),
+                clock: 0,
+                held: 0,
+                pooled: 0,
+            }),
+            spares: [const { AtomicUsize::new(0) }; _],
+            poison: AtomicBool::new(false),
+            allocated: AtomicU64::new(0),
+        }
+    }
+
     /// The address of `bytes` uninitialised bytes. If memory is short, it empties the pool and retries.
     #[inline(always)]
     pub fn take(&self, backend: &impl Backend, bytes: u128) -> Result<usize> {

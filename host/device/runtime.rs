@@ -9,8 +9,8 @@ use crate::tape::{PACK_BYTES, Tape};
 use lru::LruCache;
 use parking_lot::Mutex;
 use std::mem::MaybeUninit;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 
 /// The most plans that a device keeps.
 const PLANS: usize = 1024;
@@ -53,7 +53,7 @@ pub(crate) trait Backend: std::fmt::Display {
 }
 
 pub(crate) struct Runtime<B: Backend> {
-    plans: Mutex<Plans<B::Kernel>>,
+    plans: LazyLock<Mutex<Plans<B::Kernel>>>,
     pub(super) launches: AtomicU64,
     pub pool: Pool,
     pub backend: B,
@@ -83,15 +83,16 @@ pub(super) struct Stage<K> {
 }
 
 impl<B: Backend> Runtime<B> {
-    pub fn new(backend: B) -> Self {
-        let plans = Mutex::new(Plans {
-            cache: LruCache::unbounded(),
-            words: 0,
-        });
+    pub const fn new(backend: B) -> Self {
         Self {
-            plans,
+            plans: LazyLock::new(|| {
+                Mutex::new(Plans {
+                    cache: LruCache::unbounded(),
+                    words: 0,
+                })
+            }),
             launches: AtomicU64::new(0),
-            pool: Pool::default(),
+            pool: Pool::new(),
             backend,
         }
     }

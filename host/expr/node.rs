@@ -119,13 +119,13 @@ impl Node {
     /// The bits of a `code` below its number of inputs.
     pub const CODE_WITHOUT_INPUTS: u64 = (1 << 29) - 1;
 
-    /// A placeholder of rank 0.
+    /// A placeholder.
     #[inline(always)]
-    pub(super) fn new(site: Site, dtype: DType) -> Self {
+    pub(super) fn new(site: Site, dtype: DType, shape: &Shape) -> Self {
         Self {
             kind: Kind::Placeholder,
             inputs: Inputs::new(),
-            shape: Shape::SCALAR,
+            shape: *shape,
             dtype,
             site,
             checked: false,
@@ -219,7 +219,7 @@ impl Term {
                 return input.clone();
             }
         }
-        let mut node = Draft::new(site, dtype);
+        let mut node = Draft::new(site, dtype, &Shape::SCALAR);
         (node.home, node.hash, node.checked) = (home, hash, checked);
         match describe(inputs.as_ref(), &mut node.shape) {
             Err(error) => error.into(),
@@ -239,8 +239,7 @@ impl Term {
         bytes: u128,
         like: &Self,
     ) -> Result<(Self, usize)> {
-        let mut node = Draft::new(site, like.dtype());
-        node.shape = *like.shape();
+        let mut node = Draft::new(site, like.dtype(), like.shape());
         node.complete(Kind::Data(device.allocate(bytes)?), []);
         let address = node.address.unwrap_or_default();
         Ok((node.finish(), address))

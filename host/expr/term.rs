@@ -4,7 +4,7 @@
 //! registers, and each thread keeps the nodes that it frees, to use again.
 
 use super::node::{Kind, Node};
-use crate::{Error, Site};
+use crate::{Error, Shape, Site};
 use evenkeel_kernels::DType;
 use std::cell::Cell;
 use std::mem::{ManuallyDrop, MaybeUninit};
@@ -94,7 +94,7 @@ pub(super) struct Draft(NonNull<Slot>);
 
 impl Draft {
     #[inline(always)]
-    pub fn new(site: Site, dtype: DType) -> Self {
+    pub fn new(site: Site, dtype: DType, shape: &Shape) -> Self {
         #[cold]
         fn allocate() -> NonNull<Slot> {
             NonNull::from(Box::leak(Box::new(Slot {
@@ -103,12 +103,18 @@ impl Draft {
                 node: MaybeUninit::uninit(),
             })))
         }
-        let spare = FREE.try_with(Spares::pop).ok().flatten();
+        let spare = FREE
+            .try_with(
+                #[inline(always)]
+                |free| free.pop(),
+            )
+            .ok()
+            .flatten();
         let mut slot = spare.unwrap_or_else(allocate);
         // SAFETY: nothing else refers to a slot that was spare or is new.
         let fresh = unsafe { slot.as_mut() };
         *fresh.references.get_mut() = 1;
-        fresh.node.write(Node::new(site, dtype));
+        fresh.node.write(Node::new(site, dtype, shape));
         Self(slot)
     }
 
@@ -228,7 +234,7 @@ impl Term {
 impl From<Error> for Term {
     #[cold]
     fn from(error: Error) -> Self {
-        let mut draft = Draft::new(Site::new("error"), DType::Bool);
+        let mut draft = Draft::new(Site::new("error"), DType::Bool, &Shape::SCALAR);
         draft.kind = Kind::Failed(Box::new(error));
         draft.into_term(Tag::Failed)
     }

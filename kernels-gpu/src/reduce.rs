@@ -38,6 +38,18 @@ pub trait Items<T>: Copy {
         ]
     }
 
+    /// The sum of a term that widens an `f32`, and the sum of its squares, which are exact.
+    #[inline(always)]
+    fn moments(self, term: impl Fn(T) -> f64) -> [f64; 2] {
+        self.sums(
+            #[inline(always)]
+            |x| {
+                let x = term(x);
+                [x, x * x]
+            },
+        )
+    }
+
     /// How many items pass a test.
     #[inline(always)]
     fn count(self, test: impl Fn(T) -> bool) -> u16 {
@@ -348,26 +360,31 @@ impl<T: Real + Term + Typed, const SKIP_NAN: bool> Reducer<T> for Deviations<SKI
         (count, mean, items.fold(Combine::Add, square))
     }
 
-    /// The squares of `f32`s are exact in `f64`, so one pass will do unless over 20 bits cancel.
+    /// Sums of the items and of their squares, unless too many bits then cancel. The squares of
+    /// `f32`s are exact, and leave 20 bits to lose. An `f64` is first measured from a rough mean.
     #[inline(always)]
     fn attempt(items: impl Items<T>) -> (Self::State, bool) {
-        if T::IS_DOUBLE {
-            return (Self::summarize(items), true);
-        }
         let skipped = |x: T| SKIP_NAN & is_nan(x);
         let count = f64::from(items.fold(Combine::Add, |x, _| i32::from(!skipped(x))));
-        let [sum, squares] = items.sums(
-            #[inline(always)]
-            |x| {
-                let x = select(skipped(x), T::ZERO, x).to_f64();
-                [x, x * x]
-            },
-        );
-        let mean = sum / count;
-        let deviations = squares - sum * mean;
-        let sound = deviations * f64::from(1 << 20) >= squares;
+        let number = |x: T| select(skipped(x), T::ZERO, x).to_f64();
+        let (origin, [sum, squares], cancelled) = if T::IS_DOUBLE {
+            let origin = items.fold(Combine::Add, |x, _| number(x)) / count;
+            let sums = items.sums(
+                #[inline(always)]
+                |x| {
+                    let offset = select(skipped(x), 0.0, x.to_f64() - origin);
+                    [offset, offset * offset]
+                },
+            );
+            (origin, sums, 1.001)
+        } else {
+            (0.0, items.moments(number), f64::from(1 << 20))
+        };
+        let shift = sum / count;
+        let deviations = squares - sum * shift;
+        let sound = (deviations * cancelled >= squares) & (squares < f64::INFINITY);
         let kept = |total: f64| select(sound, total, 0.0);
-        ((kept(count), kept(mean), kept(deviations)), sound)
+        ((kept(count), kept(origin + shift), kept(deviations)), sound)
     }
 
     #[inline(always)]

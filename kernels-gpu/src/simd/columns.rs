@@ -173,39 +173,53 @@ pub(super) unsafe fn columns<R: Reducer<T>, T: Term>(matrix: &Matrix) {
     // A few narrow rows side by side fill whole vectors. More pay, if there are many.
     let abreast = match (matrix.rows, width) {
         (1024.., ..=8) => 32,
-        _ => 8 * 4usize.div_ceil(width),
+        (_, ..4) => 16,
+        _ => 8,
     };
-    let mut rest = Matrix { ..*matrix };
-    if width < LANES && matrix.pitch == width as isize && matrix.rows >= 8 * abreast {
-        let mut phases = [MaybeUninit::uninit(); 8 * LANES];
-        let phases = &mut phases[..width * abreast];
-        phases.fill(MaybeUninit::new(R::IDENTITY));
-        let wide = Matrix {
-            rows: matrix.rows / abreast,
-            width: width * abreast,
-            pitch: (width * abreast) as isize,
-            states: phases.as_mut_ptr().cast(),
-            ..*matrix
-        };
-        // SAFETY: `wide` is the leading items of `matrix`, and no wider than `phases`.
-        unsafe { wide_columns::<R, T>(&wide, abreast as i64) };
-        // SAFETY: there is a state for each column.
-        let states = unsafe { slice::from_raw_parts_mut(matrix.states.cast(), width) };
-        for (phase, summaries) in phases.chunks(width).enumerate() {
-            for (state, summary) in states.iter_mut().zip(summaries) {
-                // SAFETY: they were all filled.
-                let summary = unsafe { summary.assume_init() };
-                *state = R::merge(
-                    *state,
-                    R::renumber(summary, |at| at.wrapping_add(phase as i64)),
-                );
-            }
-        }
-        let done = wide.rows * abreast;
-        rest.items = matrix.items.wrapping_add(done * width * size_of::<T>());
-        rest.rows -= done;
-        rest.start += done as i64;
+    if width >= LANES || matrix.pitch != width as isize || matrix.rows < 8 * abreast {
+        // SAFETY: the caller's promise, and the states are set.
+        return unsafe { wide_columns::<R, T>(matrix, 1) };
     }
-    // SAFETY: `rest` is the rows of `matrix` not yet merged.
-    unsafe { wide_columns::<R, T>(&rest, 1) }
+    let mut phases = [MaybeUninit::<R::State>::uninit(); 8 * LANES];
+    let wide = Matrix {
+        rows: matrix.rows / abreast,
+        width: width * abreast,
+        pitch: (width * abreast) as isize,
+        states: phases[..width * abreast].as_mut_ptr().cast(),
+        ..*matrix
+    };
+    let done = wide.rows * abreast;
+    let rest = Matrix {
+        items: matrix.items.wrapping_add(done * width * size_of::<T>()),
+        rows: usize::from(done < matrix.rows),
+        width: (matrix.rows - done) * width,
+        start: matrix.start + done as i64,
+        ..wide
+    };
+    // SAFETY: `wide` and `rest` are the items of `matrix`, with a phase for each of their columns.
+    unsafe {
+        reset::<R, T>(wide.states, wide.width);
+        wide_columns::<R, T>(&wide, abreast as i64);
+        wide_columns::<R, T>(&rest, abreast as i64);
+        let phases = slice::from_raw_parts_mut(wide.states.cast(), wide.width);
+        let states = slice::from_raw_parts_mut(matrix.states.cast(), width);
+        vectorized!(join::<R, T>(phases, states))
+    }
+}
+
+/// Merges rows of states, a power of two of them and one position apart, into one more row.
+#[inline(always)]
+fn join<R: Reducer<T>, T>(mut phases: &mut [R::State], states: &mut [R::State]) {
+    let mut rows = (phases.len() / states.len()) as i64;
+    while rows > 1 {
+        let later;
+        (phases, later) = phases.split_at_mut(phases.len() / 2);
+        rows /= 2;
+        for (phase, &later) in phases.iter_mut().zip(&*later) {
+            *phase = R::merge(*phase, R::renumber(later, |at| at.wrapping_add(rows)));
+        }
+    }
+    for (state, &phase) in states.iter_mut().zip(&*phases) {
+        *state = R::merge(*state, phase);
+    }
 }

@@ -165,7 +165,8 @@ unsafe fn crowded_index(runs: &Runs) -> Option<i64> {
     let sample = indices
         .first_chunk::<SAMPLE>()
         .filter(|_| runs.len == 1 && runs.starts.is_null())?;
-    for &index in &sample[..4] {
+    // More candidates pay only where there are many values.
+    for &index in &sample[..if indices.len() < 4096 { 4 } else { 12 }] {
         let mut count = 0;
         for &other in sample {
             count += usize::from(other == index);

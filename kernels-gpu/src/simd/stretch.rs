@@ -39,6 +39,15 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Items<T> for Stretch<'_, T, S, IS_S
         )
     }
 
+    #[inline(always)]
+    fn moments(self, term: impl Fn(T) -> f64) -> [f64; 2] {
+        self.by_vectors::<f64, f64x4<S>, 4, true>(
+            Combine::Add,
+            #[inline(always)]
+            |item, _| [term(item); 2],
+        )
+    }
+
     /// Eight to a word. A batch has too few words for one byte's count to carry into the next.
     #[inline(always)]
     fn count(self, test: impl Fn(T) -> bool) -> u16 {
@@ -73,8 +82,8 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Stretch<'_, T, S, IS_SHORT> {
     #[inline(always)]
     fn folds<A: Term>(self, how: Combine, terms: impl Fn(T, i32) -> [A; 2]) -> [A; 2] {
         match size_of::<A>() {
-            4 if A::IS_FLOAT => self.by_vectors::<A, f32x8<S>, 8>(how, terms),
-            8 if A::IS_FLOAT => self.by_vectors::<A, f64x4<S>, 4>(how, terms),
+            4 if A::IS_FLOAT => self.by_vectors::<A, f32x8<S>, 8, false>(how, terms),
+            8 if A::IS_FLOAT => self.by_vectors::<A, f64x4<S>, 4, false>(how, terms),
             // The order cannot matter, so the compiler chooses its own.
             _ => {
                 let [mut first, mut second] = [how.identity(); 2];
@@ -88,8 +97,9 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Stretch<'_, T, S, IS_SHORT> {
     }
 
     /// For a batch of `f32`, the depth is 9 in a block, 4 across blocks, and 3 across lanes.
+    /// If `SQUARES`, the second term is squared, which must be exact: some levels fuse it and some do not.
     #[inline(always)]
-    fn by_vectors<A: Term, V: SimdFloat<S>, const N: usize>(
+    fn by_vectors<A: Term, V: SimdFloat<S>, const N: usize, const SQUARES: bool>(
         self,
         how: Combine,
         terms: impl Fn(T, i32) -> [A; 2],
@@ -116,7 +126,10 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Stretch<'_, T, S, IS_SHORT> {
             ($totals:ident, $items:expr, $vector:expr) => {
                 $totals = both!(term, |$totals| {
                     let items = vector!(lane => terms($items[lane], ($vector * N + lane) as i32)[term]);
-                    combined(how, $totals, items)
+                    match SQUARES && term == 1 {
+                        true => items.mul_add(items, $totals),
+                        false => combined(how, $totals, items),
+                    }
                 })
             };
         }
@@ -131,7 +144,14 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Stretch<'_, T, S, IS_SHORT> {
         let mut totals = both!(term, |nothing| {
             let last =
                 vector!(lane => terms(self.window[LANES - N + lane], start + lane as i32)[term]);
-            counted.select(last, nothing)
+            counted.select(
+                if SQUARES && term == 1 {
+                    last * last
+                } else {
+                    last
+                },
+                nothing,
+            )
         });
         let (fours, singles) = match IS_SHORT {
             true => (&[][..], vectors),
