@@ -169,14 +169,11 @@ impl<const MEAN: bool> Numbers<MEAN> {
     /// The sum and the count, both taken in `A`.
     #[inline(always)]
     fn totals<T: Term + Cast<A>, A: Term>(items: impl Items<T>) -> [A; 2] {
-        let (zero, one) = (A::NOTHING, A::small(MEAN.into()));
         items.sums(
             #[inline(always)]
             |x| {
-                [
-                    select(is_nan(x), zero, x.cast()),
-                    select(is_nan(x), zero, one),
-                ]
+                let count = select(is_nan(x), A::NOTHING, A::small(MEAN.into()));
+                [select(is_nan(x), T::NOTHING, x).cast(), count]
             },
         )
     }
