@@ -6,6 +6,7 @@
 mod harness;
 
 mod explain;
+mod handles;
 mod heap;
 mod limits;
 mod loops;

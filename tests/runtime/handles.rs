@@ -1,0 +1,64 @@
+//! Expressions that are cloned, evaluated and dropped on several threads. They are small, for Miri.
+
+use std::sync::Barrier;
+use std::thread;
+
+use evenkeel::{Array, Device, Expr, concat, s};
+
+use crate::harness::vector;
+
+/// Runs `work` on a clone of `value` in each of three threads, which race to drop the last.
+fn race<T: Clone + Send>(value: T, work: impl Fn(usize, T) + Sync) {
+    let (start, work) = (&Barrier::new(3), &work);
+    thread::scope(|scope| {
+        for (thread, value) in vec![value; 3].into_iter().enumerate() {
+            scope.spawn(move || {
+                start.wait();
+                work(thread, value);
+            });
+        }
+    });
+}
+
+#[test]
+fn any_thread_can_drop_a_graph_last() {
+    let x = vector(&Device::cpu(), &[1, 2]);
+    let twice = &x + &x;
+    let wide = concat([&twice, &twice, &twice, &x.slice(s![..;-1])], 0);
+    let mistake = &wide + x;
+    race((twice, wide, mistake), |thread, (twice, wide, mistake)| {
+        let own = &twice * thread as i32 + wide.max(..);
+        drop((twice, wide));
+        assert!(mistake.clone().infer_shape().is_err());
+        assert_eq!(own.infer_shape().unwrap(), [2]);
+    });
+}
+
+#[test]
+fn threads_can_clone_the_only_reference() {
+    let only = vector(&Device::cpu(), &[1, 2]) + 1;
+    race(&only, |thread, only: &Expr<i32>| match thread {
+        0 => assert_eq!(only.to_vec().unwrap(), [2, 3]),
+        _ => assert_eq!((only + only).infer_shape().unwrap(), [2]),
+    });
+}
+
+#[test]
+fn the_last_owner_writes_in_place_after_the_others_have_read() {
+    let x = vector(&Device::cpu(), &[1, 2]).expand_dims(0).eval();
+    race(x.unwrap(), |thread, mut x: Array<i32>| {
+        assert_eq!(x.to_vec().unwrap(), [1, 2]);
+        let values = [thread as i32; 2];
+        x.copy_from_slice(&values).unwrap();
+        assert_eq!(x.to_vec().unwrap(), values);
+    });
+}
+
+#[test]
+fn a_thread_can_free_more_nodes_than_it_keeps() {
+    let x = Expr::from(vector(&Device::cpu(), &[1]));
+    let chain = (0..300).fold(x, |x, _| x + 1);
+    race(chain, |_, chain| {
+        assert_eq!((chain + 1).infer_shape().unwrap(), [1]);
+    });
+}
