@@ -9,6 +9,9 @@ use crate::plan::{Access, Action, DimSet, Param, Step, limits};
 use evenkeel_kernels::simd::fold;
 use evenkeel_kernels::simd::memory::LINE;
 
+/// The most scratch of a small step, which takes it from the stack.
+pub(super) const SMALL_SCRATCH: usize = 1024;
+
 /// A number for each of a kernel's [`Cut`]s.
 pub(super) type Point = [usize; limits::DIMS];
 
@@ -68,6 +71,8 @@ pub(crate) struct Kernel {
     pub(super) tiling: Tiling,
     /// In the order that a task loops over them.
     pub(super) cuts: Vec<Cut>,
+    /// The program of a step that is one tile and needs little scratch, in place of `body`.
+    pub(super) small: Option<Program>,
     pub(super) body: Shapes,
     pub(super) tail: Shapes,
     pub(super) constants: Vec<u64>,
@@ -151,7 +156,7 @@ impl Kernel {
             accumulators: &accumulators,
             streams,
         };
-        let body = Shapes::new(&cuts, &tiling.tile, |extents| context.body(extents));
+        let mut body = Shapes::new(&cuts, &tiling.tile, |extents| context.body(extents));
         let mut results = tiling.task.clone();
         step.each(step.reduced).for_each(|dim| results[dim] = 1);
         let tail = if accumulators.is_empty() {
@@ -182,11 +187,14 @@ impl Kernel {
             staged_bytes + state_bytes + registers,
         );
         let private = private.filter(|_| tasks > 1);
+        let is_small = cuts.is_empty() && scratch <= SMALL_SCRATCH && !streams;
+        let small = body.programs.pop_if(|_| is_small);
         Self {
             origins: step.accesses.iter().map(Origin::of).collect(),
             step,
             tiling,
             cuts,
+            small,
             body,
             tail,
             constants,

@@ -1,7 +1,7 @@
 //! Runs a kernel: threads take tasks, and a task walks its tiles.
 
 use super::compile::Accumulator;
-use super::kernel::{Cut, Kernel, Origin, Point, Staged};
+use super::kernel::{Cut, Kernel, Origin, Point, SMALL_SCRATCH, Staged};
 use super::program::{FIRST, Frame, base};
 use super::threads;
 use crate::plan::DimSet;
@@ -17,9 +17,6 @@ use std::mem::MaybeUninit;
 #[repr(align(64))]
 struct Line(#[allow(dead_code, reason = "only its bytes are used")] MaybeUninit<[u8; LINE]>);
 
-/// The bytes of scratch that come from the stack.
-const NEAR: usize = 1024;
-
 thread_local! {
     static SCRATCH: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
 }
@@ -34,13 +31,19 @@ impl Kernel {
             slots,
             scalars,
         };
-        if self.cuts.is_empty() {
-            // SAFETY: the caller's promise. The one tile is the whole step.
-            launch.with_frame(|frame, _| unsafe { self.body.programs[0].run(frame) });
-            return Ok(());
+        // SAFETY: the caller's promise. A small step is one tile, whose registers fit that scratch.
+        unsafe {
+            match &self.small {
+                Some(program) => {
+                    let mut scratch = [Line(MaybeUninit::uninit()); SMALL_SCRATCH / LINE];
+                    let mut frame = Frame::first();
+                    launch.place(&mut frame, scratch.as_mut_ptr() as usize);
+                    program.run(&frame);
+                    Ok(())
+                }
+                None => launch.run(),
+            }
         }
-        // SAFETY: the caller's promise.
-        unsafe { launch.run() }
     }
 }
 
@@ -59,40 +62,31 @@ struct Span {
 }
 
 impl Launch<'_> {
+    /// Sets the bases of the step's first point, but for its states.
+    #[inline(always)]
+    fn place(&self, frame: &mut Frame, registers: usize) {
+        frame.set(base::SCRATCH, registers);
+        frame.set(base::SCALARS, self.scalars.as_ptr() as usize);
+        frame.set(base::CONSTANTS, self.kernel.constants.as_ptr() as usize);
+        for (base, origin) in frame.bases[base::ACCESSES..].iter_mut().zip(&self.kernel.origins) {
+            base.write(origin.among(self.slots));
+        }
+    }
+
     /// Calls `body` with the frame of the step's first point, and the address of this thread's scratch.
     #[inline(always)]
     fn with_frame(&self, body: impl FnOnce(&mut Frame, usize)) {
         let kernel = self.kernel;
-        let mut near = [Line(MaybeUninit::uninit()); NEAR / LINE];
-        let mut far = (kernel.scratch > NEAR).then(|| {
-            let mut lines = SCRATCH.try_with(Cell::take).unwrap_or_default();
-            lines.reserve_exact(kernel.scratch / LINE);
-            lines
-        });
-        let scratch = far.as_mut().map_or(near.as_mut_ptr(), Vec::as_mut_ptr) as usize;
-        let mut frame = Frame {
-            bases: [MaybeUninit::uninit(); _],
-            moved: FIRST,
-            result: 0,
-            item: 0,
-        };
+        let mut lines = SCRATCH.try_with(Cell::take).unwrap_or_default();
+        lines.reserve_exact(kernel.scratch / LINE);
+        let (scratch, mut frame) = (lines.as_mut_ptr() as usize, Frame::first());
         frame.set(base::STATES, scratch + kernel.states.1);
-        frame.set(base::SCRATCH, scratch + kernel.states.1 + kernel.states.0);
-        frame.set(base::SCALARS, self.scalars.as_ptr() as usize);
-        frame.set(base::CONSTANTS, kernel.constants.as_ptr() as usize);
-        for (base, origin) in frame.bases[base::ACCESSES..]
-            .iter_mut()
-            .zip(&kernel.origins)
-        {
-            base.write(origin.among(self.slots));
-        }
+        self.place(&mut frame, scratch + kernel.states.1 + kernel.states.0);
         body(&mut frame, scratch);
         if kernel.streams {
             end_streaming();
         }
-        if let Some(lines) = far {
-            let _ = SCRATCH.try_with(|kept| kept.set(lines));
-        }
+        let _ = SCRATCH.try_with(|kept| kept.set(lines));
     }
 
     /// # Safety
@@ -100,6 +94,11 @@ impl Launch<'_> {
     #[inline(never)]
     unsafe fn run(&self) -> Result<()> {
         let kernel = self.kernel;
+        if kernel.cuts.is_empty() {
+            // SAFETY: the caller's promise. The one tile is the whole step.
+            self.with_frame(|frame, _| unsafe { kernel.body.programs[0].run(frame) });
+            return Ok(());
+        }
         let (states, helpers) = (kernel.states.0, threads::count() - 1);
         let private = kernel.private.map_or(0, |(_, len)| {
             (len * size_of::<u64>()).next_multiple_of(LINE)

@@ -24,7 +24,7 @@ pub(super) const FIRST: DimSet = 1 << 15;
 
 /// Where one tile is.
 pub(super) struct Frame {
-    /// Those of the step's accesses, and all before them, are set.
+    /// Those that the step's loops use are set.
     pub bases: [MaybeUninit<usize>; base::COUNT],
     /// The dimensions along which it is not where the last tile was.
     pub moved: DimSet,
@@ -85,6 +85,12 @@ pub(super) struct Program {
 }
 
 impl Frame {
+    /// That of a first tile, with no bases yet.
+    #[inline(always)]
+    pub fn first() -> Self {
+        Self { bases: [MaybeUninit::uninit(); _], moved: FIRST, result: 0, item: 0 }
+    }
+
     #[inline(always)]
     pub fn set(&mut self, base: usize, address: usize) {
         self.bases[base].write(address);

@@ -108,31 +108,34 @@ pub(super) unsafe fn reset<R: Reducer<T>, T>(states: *mut u8, count: usize) {
 unsafe fn rows<R: Reducer<T>, T: Term>(matrix: &Matrix) {
     // SAFETY: the caller's promise.
     unsafe {
-        if (stretch::LANES..=stretch::SHORT).contains(&matrix.width) {
-            vectorized!(simd => each_row::<R, T, true>(matrix, simd))
-        } else {
-            vectorized!(simd => each_row::<R, T, false>(matrix, simd))
+        match (matrix.rows, matrix.width) {
+            (_, stretch::LANES..=stretch::SHORT) => vectorized!(simd => each_row::<R, T, true, false>(matrix, simd)),
+            // Setting up the loops would take as long as a simple reducer's one batch.
+            (1, stretch::LANES..=BATCH) if R::STATE_IS_OUTPUT => vectorized!(simd => each_row::<R, T, false, true>(matrix, simd)),
+            _ => vectorized!(simd => each_row::<R, T, false, false>(matrix, simd)),
         }
     }
 }
 
 /// # Safety
-/// The contract of [`Loops`]. `SHORT` is as for a [`Stretch`] of a whole row.
+/// The contract of [`Loops`]. `SHORT` is as for a [`Stretch`] of a whole row. If `ONE`, there is
+/// one row, which fills a window and is at most a batch.
 #[inline(always)]
-unsafe fn each_row<R: Reducer<T>, T: Term, const SHORT: bool>(matrix: &Matrix, simd: impl Simd) {
+unsafe fn each_row<R: Reducer<T>, T: Term, const SHORT: bool, const ONE: bool>(matrix: &Matrix, simd: impl Simd) {
     let Matrix { width, fresh, .. } = *matrix;
     let (mut first, states) = (matrix.items.cast::<T>(), matrix.states.cast::<R::State>());
     let (pitch, start) = (matrix.pitch, matrix.start);
-    for row in 0..matrix.rows {
+    for row in 0..if ONE { 1 } else { matrix.rows } {
         // SAFETY: the row and its state are in the matrix, and a short row fills a window.
         unsafe {
             core::hint::assert_unchecked(
                 !SHORT || (stretch::LANES..=stretch::SHORT).contains(&width),
             );
+            core::hint::assert_unchecked(!ONE || (stretch::LANES..=BATCH).contains(&width));
             let (items, state) = (slice::from_raw_parts(first, width), states.add(row));
             let (mut total, mut done) = (if fresh { None } else { Some(*state) }, 0);
             loop {
-                let end = if SHORT {
+                let end = if SHORT || ONE {
                     width
                 } else {
                     width.min(done + BATCH)
