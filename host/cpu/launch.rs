@@ -68,7 +68,10 @@ impl Launch<'_> {
         frame.set(base::SCRATCH, registers);
         frame.set(base::SCALARS, self.scalars.as_ptr() as usize);
         frame.set(base::CONSTANTS, self.kernel.constants.as_ptr() as usize);
-        for (base, origin) in frame.bases[base::ACCESSES..].iter_mut().zip(&self.kernel.origins) {
+        for (base, origin) in frame.bases[base::ACCESSES..]
+            .iter_mut()
+            .zip(&self.kernel.origins)
+        {
             base.write(origin.among(self.slots));
         }
     }

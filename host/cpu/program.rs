@@ -88,7 +88,12 @@ impl Frame {
     /// That of a first tile, with no bases yet.
     #[inline(always)]
     pub fn first() -> Self {
-        Self { bases: [MaybeUninit::uninit(); _], moved: FIRST, result: 0, item: 0 }
+        Self {
+            bases: [MaybeUninit::uninit(); _],
+            moved: FIRST,
+            result: 0,
+            item: 0,
+        }
     }
 
     #[inline(always)]

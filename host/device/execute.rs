@@ -131,10 +131,10 @@ impl<B: Backend> Runtime<B> {
         slots: &[usize],
         scalars: &[u64],
     ) -> Result<(), Stop> {
-        // Counted first: afterwards it would wait for the step's stores.
-        self.launches.fetch_add(1, Relaxed);
         // SAFETY: the caller's promise.
-        unsafe { self.backend.launch(&step.kernel, slots, scalars) }.map_err(Stop::from)
+        unsafe { self.backend.launch(&step.kernel, slots, scalars)? };
+        self.launches.fetch_add(1, Relaxed);
+        Ok(())
     }
 
     /// Runs a plan's steps, each with its temporaries.

@@ -18,7 +18,7 @@ pub trait Items<T>: Copy {
     /// Whether many batches share the lanes of a vector, so that a branch would scalarise them.
     const LOCKSTEP: bool = false;
 
-    /// Combines `term(item, position)` over the items, in a tree at most 16 deep.
+    /// Combines `term(item, position)` over the items, in a tree at most 15 deep for `f32`.
     fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A;
 
     /// The sums of two terms, each as [`fold`](Self::fold) gives it. Items in memory are read once.
@@ -143,7 +143,7 @@ fn sum_as<T: Cast<A>, A: Term>(items: impl Items<T>) -> A {
     items.fold(Combine::Add, |x, _| x.cast())
 }
 
-/// A tree 16 deep errs by under 1e-6 in `f32`, so only an overflow needs `f64`.
+/// A tree 15 deep and a last rounding err by under 1e-6 in `f32`, so only an overflow needs `f64`.
 #[inline(always)]
 fn narrow_sum(items: impl Items<f32>) -> (f64, bool) {
     let sum: f32 = sum_as(items);

@@ -9,6 +9,8 @@ on_each_device!(
     paired_operations_round_one_by_one,
     a_select_keeps_the_sign_of_its_zero,
     counts_do_not_carry,
+    a_sum_of_negative_zeros_is_zero,
+    no_order_of_ties_breaks_the_bound_on_sums,
     one_column_may_overflow_on_the_way,
     a_large_mean_does_not_spoil_a_variance,
     a_bad_index_is_found_at_any_turn,
@@ -91,6 +93,42 @@ fn counts_do_not_carry(device: &Device) -> Result<()> {
             Array::full(device, true, [len])?.sum(..).item()?,
             len as i64
         );
+    }
+    Ok(())
+}
+
+fn a_sum_of_negative_zeros_is_zero(device: &Device) -> Result<()> {
+    for len in [7, 8, 16, 96, 104, 1024] {
+        let x = Array::full(device, -0f32, [len])?;
+        for total in [
+            x.sum(..),
+            x.mean(..),
+            x.nansum(..),
+            x.cast::<f64>().sum(..).cast(),
+        ] {
+            assert_values(&total, &[0.0]);
+        }
+    }
+    Ok(())
+}
+
+/// Beside a 1, each half ulp that is added alone is lost. This looks for the most that can be, by
+/// keeping each that leaves the sum at 1.
+fn no_order_of_ties_breaks_the_bound_on_sums(device: &Device) -> Result<()> {
+    const HALF_ULP: f32 = f32::EPSILON / 2.0;
+    for (len, width, one) in [(1025, 1, 0), (1025, 1, 224), (127, 32, 64), (127, 32, 120)] {
+        let mut items = vec![0f32; len];
+        items[one] = 1.0;
+        let mut lost = 0.0;
+        for at in (0..len).filter(|&at| at != one && (width > 1 || at % 8 == 0 || at < 8)) {
+            items[at] = HALF_ULP;
+            let x = array(device, &items, &[len, 1]).broadcast_to([len, width]);
+            match x.eval()?.sum(0).to_vec()?[0] {
+                1.0 => lost += HALF_ULP,
+                _ => items[at] = 0.0,
+            }
+        }
+        assert!(lost < 1e-6, "{lost} of {len} by {width}");
     }
     Ok(())
 }

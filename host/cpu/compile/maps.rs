@@ -76,7 +76,7 @@ impl Compiler<'_> {
             pitches[at + 1] = pitch * code[arg].dtype.size() as isize;
         }
         places[0] = self.place_of(index, destination);
-        let ahead = self.streams(index);
+        let ahead = self.ahead(index);
         let operands = self.push(Kind::Map(run), &places, self.len(across), varies);
         (operands.width, operands.pitches, operands.ahead) = (width, pitches, ahead);
         places[0]
@@ -84,7 +84,7 @@ impl Compiler<'_> {
 
     /// The next tiles that an instruction's loop asks for. The processor itself keeps ahead of the
     /// first loop, and a short one has no time to spare.
-    fn streams(&mut self, index: usize) -> [(Place, usize); 2] {
+    fn ahead(&mut self, index: usize) -> [(Place, usize); 2] {
         let step = self.context.step;
         let instruction = &step.code[index];
         let has_time = instruction.cost() > SHORT

@@ -7,7 +7,7 @@ use crate::reduce::{Combine, Items, Reducer, Term};
 use core::mem::MaybeUninit;
 use core::{array, slice};
 
-/// The most rows and columns that [`add_first`] takes. Its tree is then at most 16 deep.
+/// The most rows and columns that [`add_first`] takes. Its tree is then at most 13 deep.
 const SUMMED: (usize, usize) = (64, 1024);
 
 /// A few items of one column.
@@ -93,15 +93,15 @@ unsafe fn add_first<R: Reducer<T>, T: Term>(states: &mut [R::State], matrix: &Ma
     // SAFETY: only rows and columns of the matrix are asked for.
     let item =
         |row: usize, column: usize| unsafe { *items.offset(row as isize * pitch).add(column) };
+    for row in matrix.rows / 8 * 8..matrix.rows {
+        for (column, sum) in sums.iter_mut().enumerate() {
+            *sum = sum.sum(item(row, column));
+        }
+    }
     for row in (0..matrix.rows / 8).map(|eights| 8 * eights) {
         for (column, sum) in sums.iter_mut().enumerate() {
             let pair = |below: usize| item(row + below, column).sum(item(row + below + 1, column));
             *sum = sum.sum(pair(0).sum(pair(2)).sum(pair(4).sum(pair(6))));
-        }
-    }
-    for row in matrix.rows / 8 * 8..matrix.rows {
-        for (column, sum) in sums.iter_mut().enumerate() {
-            *sum = sum.sum(item(row, column));
         }
     }
     let mut all_sound = true;

@@ -109,9 +109,13 @@ unsafe fn rows<R: Reducer<T>, T: Term>(matrix: &Matrix) {
     // SAFETY: the caller's promise.
     unsafe {
         match (matrix.rows, matrix.width) {
-            (_, stretch::LANES..=stretch::SHORT) => vectorized!(simd => each_row::<R, T, true, false>(matrix, simd)),
+            (_, stretch::LANES..=stretch::SHORT) => {
+                vectorized!(simd => each_row::<R, T, true, false>(matrix, simd))
+            }
             // Setting up the loops would take as long as a simple reducer's one batch.
-            (1, stretch::LANES..=BATCH) if R::STATE_IS_OUTPUT => vectorized!(simd => each_row::<R, T, false, true>(matrix, simd)),
+            (1, stretch::LANES..=BATCH) if R::STATE_IS_OUTPUT => {
+                vectorized!(simd => each_row::<R, T, false, true>(matrix, simd))
+            }
             _ => vectorized!(simd => each_row::<R, T, false, false>(matrix, simd)),
         }
     }
@@ -121,7 +125,10 @@ unsafe fn rows<R: Reducer<T>, T: Term>(matrix: &Matrix) {
 /// The contract of [`Loops`]. `SHORT` is as for a [`Stretch`] of a whole row. If `ONE`, there is
 /// one row, which fills a window and is at most a batch.
 #[inline(always)]
-unsafe fn each_row<R: Reducer<T>, T: Term, const SHORT: bool, const ONE: bool>(matrix: &Matrix, simd: impl Simd) {
+unsafe fn each_row<R: Reducer<T>, T: Term, const SHORT: bool, const ONE: bool>(
+    matrix: &Matrix,
+    simd: impl Simd,
+) {
     let Matrix { width, fresh, .. } = *matrix;
     let (mut first, states) = (matrix.items.cast::<T>(), matrix.states.cast::<R::State>());
     let (pitch, start) = (matrix.pitch, matrix.start);

@@ -8,7 +8,7 @@ use fearless_simd::{f32x8, f64x4};
 /// The most lanes that a fold has.
 pub const LANES: usize = 8;
 
-/// The most items that one total can take in turn: with the lanes, its tree is then 15 deep.
+/// The most items that one total can take in turn: with the lanes, its tree is then 14 deep.
 pub const SHORT: usize = 96;
 
 /// A batch of a row. If `IS_SHORT`, it has from [`LANES`] to [`SHORT`] items.
@@ -96,7 +96,8 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Stretch<'_, T, S, IS_SHORT> {
         }
     }
 
-    /// For a batch of `f32`, the depth is 9 in a block, 4 across blocks, and 3 across lanes.
+    /// For a batch of `f32`, the depth is 9 in a block, 3 across blocks, and 3 across lanes. The first
+    /// of four blocks goes one deeper across them, but is short of a round.
     /// If `SQUARES`, the second term is squared, which must be exact: some levels fuse it and some do not.
     #[inline(always)]
     fn by_vectors<A: Term, V: SimdFloat<S>, const N: usize, const SQUARES: bool>(
@@ -144,30 +145,30 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Stretch<'_, T, S, IS_SHORT> {
         let mut totals = both!(term, |nothing| {
             let last =
                 vector!(lane => terms(self.window[LANES - N + lane], start + lane as i32)[term]);
-            counted.select(
-                if SQUARES && term == 1 {
-                    last * last
-                } else {
-                    last
-                },
-                nothing,
-            )
+            let last = if SQUARES && term == 1 {
+                last * last
+            } else {
+                last
+            };
+            // Starting from 0 makes a sum of -0s 0, at any length.
+            combined(how, nothing, counted.select(last, nothing))
         });
-        let (fours, singles) = match IS_SHORT {
+        let (fours, singles) = match IS_SHORT && (N == 8 || SQUARES) {
             true => (&[][..], vectors),
             false => vectors.as_chunks::<4>(),
         };
         for (index, items) in singles.iter().enumerate() {
             add!(totals, items, fours.len() * 4 + index);
         }
-        for (outer, block) in fours.chunks(8).enumerate() {
+        let mut first = 0;
+        for block in fours.rchunks(8).rev() {
             let (mut a, mut b, mut c, mut d) = (nothing, nothing, nothing, nothing);
-            for (inner, four) in block.iter().enumerate() {
-                let first = (outer * 8 + inner) * 4;
+            for four in block {
                 add!(a, four[0], first);
                 add!(b, four[1], first + 1);
                 add!(c, four[2], first + 2);
                 add!(d, four[3], first + 3);
+                first += 4;
             }
             totals = both!(_term, |totals, a, b, c, d| {
                 let block = combined(how, combined(how, a, b), combined(how, c, d));
