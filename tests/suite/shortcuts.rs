@@ -116,7 +116,13 @@ fn a_sum_of_negative_zeros_is_zero(device: &Device) -> Result<()> {
 /// keeping each that leaves the sum at 1.
 fn no_order_of_ties_breaks_the_bound_on_sums(device: &Device) -> Result<()> {
     const HALF_ULP: f32 = f32::EPSILON / 2.0;
-    for (len, width, one) in [(1025, 1, 0), (1025, 1, 224), (127, 32, 64), (127, 32, 120)] {
+    for (len, width, one) in [
+        (1025, 1, 0),
+        (1025, 1, 768),
+        (1025, 1, 992),
+        (127, 32, 64),
+        (127, 32, 120),
+    ] {
         let mut items = vec![0f32; len];
         items[one] = 1.0;
         let mut lost = 0.0;

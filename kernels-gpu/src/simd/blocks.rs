@@ -58,7 +58,7 @@ pub(super) const fn greatest(numbers: &[usize]) -> usize {
 ///
 /// A row is cut into whole vectors: the last part goes back over some elements, rather than leave
 /// them to a scalar loop. A short body's parts have fixed sizes, so that the compiler unrolls them
-/// with no checks, and short rows are quick. One that is `long` has the row in one loop.
+/// with no checks, and short rows are quick. A `long` one is in a loop of any length.
 macro_rules! tile_loops {
     ([$($splats:literal)*] $(long: $long:expr,)? |$($input:ident: $type:ty),*| -> $output:ty { $body:expr }) => {{
         use core::{mem::MaybeUninit, slice};
@@ -86,7 +86,8 @@ macro_rules! tile_loops {
         }
 
         /// # Safety
-        /// The rows have that many elements, which fill a narrow block unless the body is long, and the results overlap no input.
+        /// The rows have that many elements, which fill a narrow block unless the body is long.
+        /// The results overlap no input.
         #[inline(always)]
         unsafe fn row(simd: impl Simd, (ahead, width): (&Ahead, usize), output: *mut MaybeUninit<$output>, $($input: Result<*const $type, $type>),*) {
             // SAFETY: each part is within the row.

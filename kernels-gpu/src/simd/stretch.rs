@@ -96,8 +96,8 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Stretch<'_, T, S, IS_SHORT> {
         }
     }
 
-    /// For a batch of `f32`, the depth is 9 in a block, 3 across blocks, and 3 across lanes. The first
-    /// of four blocks goes one deeper across them, but is short of a round.
+    /// For a batch of `f32`, the depth is 9 in a block, 3 across blocks, and 3 across lanes. The last
+    /// of four blocks is short of a round, and the odd vectors join it.
     /// If `SQUARES`, the second term is squared, which must be exact: some levels fuse it and some do not.
     #[inline(always)]
     fn by_vectors<A: Term, V: SimdFloat<S>, const N: usize, const SQUARES: bool>(
@@ -142,26 +142,14 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Stretch<'_, T, S, IS_SHORT> {
         let counted =
             vector!(lane => A::small(lane as u8)).simd_ge(vector!(_lane => A::small(skipped)));
         let nothing = (nothing, nothing);
-        let mut totals = both!(term, |nothing| {
-            let last =
-                vector!(lane => terms(self.window[LANES - N + lane], start + lane as i32)[term]);
-            let last = if SQUARES && term == 1 {
-                last * last
-            } else {
-                last
-            };
-            // Starting from 0 makes a sum of -0s 0, at any length.
-            combined(how, nothing, counted.select(last, nothing))
-        });
-        let (fours, singles) = match IS_SHORT && (N == 8 || SQUARES) {
+        let is_short = IS_SHORT && (N == 8 || SQUARES);
+        let (fours, singles) = match is_short {
             true => (&[][..], vectors),
             false => vectors.as_chunks::<4>(),
         };
-        for (index, items) in singles.iter().enumerate() {
-            add!(totals, items, fours.len() * 4 + index);
-        }
-        let mut first = 0;
-        for block in fours.rchunks(8).rev() {
+        // All is read in order: a jump would stop the processor from fetching ahead.
+        let (mut totals, mut latest, mut first) = (nothing, nothing, 0);
+        for block in fours.chunks(8) {
             let (mut a, mut b, mut c, mut d) = (nothing, nothing, nothing, nothing);
             for four in block {
                 add!(a, four[0], first);
@@ -170,11 +158,32 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Stretch<'_, T, S, IS_SHORT> {
                 add!(d, four[3], first + 3);
                 first += 4;
             }
-            totals = both!(_term, |totals, a, b, c, d| {
-                let block = combined(how, combined(how, a, b), combined(how, c, d));
-                combined(how, totals, block)
-            });
+            totals = both!(_term, |totals, latest| combined(how, totals, latest));
+            latest = both!(_term, |a, b, c, d| combined(
+                how,
+                combined(how, a, b),
+                combined(how, c, d)
+            ));
         }
+        let mut odd = nothing;
+        for items in singles {
+            add!(odd, items, first);
+            first += 1;
+        }
+        let totals = both!(term, |totals, latest, odd, nothing| {
+            let last =
+                vector!(lane => terms(self.window[LANES - N + lane], start + lane as i32)[term]);
+            let last = if SQUARES && term == 1 {
+                last * last
+            } else {
+                last
+            };
+            let odd = combined(how, odd, counted.select(last, nothing));
+            match is_short {
+                true => odd,
+                false => combined(how, totals, combined(how, latest, odd)),
+            }
+        });
         <[A; 2]>::from(both!(_term, |totals| {
             let mut total = totals;
             if N == 8 {
