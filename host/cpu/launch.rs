@@ -154,7 +154,7 @@ impl Launch<'_> {
                 unsafe {
                     add(
                         (shared + helper * private) as *const u8,
-                        Origin::of(target).among(self.slots) as *mut u8,
+                        kernel.origins[access].among(self.slots) as *mut u8,
                         len,
                     )
                 };

@@ -80,8 +80,7 @@ fn inner_run(step: &Step, dims: DimSet) -> DimSet {
 
 fn fetched(step: &Step) -> Vec<usize> {
     let in_order = |access: &Access| {
-        let inside = |dim: usize| step.dims[dim + 1..].iter().product::<usize>() as isize;
-        (step.each(step.all())).all(|dim| access.strides[dim] == inside(dim))
+        step.is_flat(access, step.all())
             && step.size(step.all()).saturating_mul(access.dtype.size()) >= FETCHED_BYTES
     };
     let load = |instruction: &Instruction| match instruction.action {

@@ -128,6 +128,15 @@ impl Step {
         self.each(set).map(|dim| self.dims[dim]).product()
     }
 
+    /// Whether an access is row-major along these dimensions, and moves along no other.
+    pub fn is_flat(&self, access: &Access, dims: DimSet) -> bool {
+        let inside = |dim: usize| self.size(dims & !0 << (dim + 1)) as isize;
+        access.varies() == dims
+            && self
+                .each(dims)
+                .all(|dim| access.strides[dim] == inside(dim))
+    }
+
     /// Whether the result of a reduction is used along the dimensions that it folded.
     pub fn reuses_rows(&self) -> bool {
         let mut follows = Vec::with_capacity(self.code.len());

@@ -146,7 +146,7 @@ impl Chooser<'_> {
                 tile.lanes.min(PACK_BYTES / access.dtype.size())
             };
             let fits = if tile.ragged {
-                self.is_flat(access, packed)
+                self.step.is_flat(access, packed)
             } else {
                 self.is_even(access, lanes)
             };
@@ -231,16 +231,6 @@ impl Chooser<'_> {
         matches!(access.strides.split_last(), Some((1, outer)) if outer.iter().all(|stride| stride % lanes as isize == 0))
     }
 
-    /// Whether it is row-major along these dimensions, and moves along no other.
-    fn is_flat(&self, access: &Access, dims: DimSet) -> bool {
-        let inside = |dim: usize| self.step.size(dims & !0 << (dim + 1)) as isize;
-        access.varies() == dims
-            && self
-                .step
-                .each(dims)
-                .all(|dim| access.strides[dim] == inside(dim))
-    }
-
     /// The lanes of a pack that suit the accesses along `dims`, and whether it is ragged.
     ///
     /// It does not look at addresses, so that an array's offset cannot change a reduction's bits.
@@ -258,7 +248,10 @@ impl Chooser<'_> {
                 }
                 _ => false,
             });
-        let ragged = may_be_ragged && streams.clone().all(|access| self.is_flat(access, dims));
+        let ragged = may_be_ragged
+            && streams
+                .clone()
+                .all(|access| self.step.is_flat(access, dims));
         let even = step.dims.last().is_some_and(|size| size % lanes == 0)
             && streams.clone().all(|access| self.is_even(access, lanes));
         match () {
