@@ -1,6 +1,7 @@
-//! The CPU device. It runs a step over tiles that stay in L1, one vectorised loop per instruction.
+//! The CPU device. It runs a step over tiles that stay in L1, with a vectorised loop for each group of instructions.
 
 mod compile;
+mod jit;
 mod kernel;
 mod launch;
 pub(crate) mod memory;

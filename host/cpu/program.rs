@@ -1,5 +1,6 @@
 //! The loops that compute one tile.
 
+use super::jit::Code;
 use crate::plan::DimSet;
 use evenkeel_kernels::claim::{VACANT, claim};
 use evenkeel_kernels::simd::copy::Copier;
@@ -47,6 +48,10 @@ pub(super) struct Loop {
 pub(super) enum Kind {
     /// `(results, operands..)`.
     Map(map::Loop),
+    /// `(results, inputs..)`, and then any room to spill.
+    Fused(Code),
+    /// The same in rows of whole lines, which bypass the cache if they are aligned.
+    Streaming { streaming: Code, cached: Code },
     /// `(to, from)`.
     Copy(Copier),
     /// `(to, from)`: rows of this many bytes, which are this many bytes apart in `to`.
@@ -73,6 +78,7 @@ pub(super) enum Kind {
         pitch: isize,
         state_size: usize,
         fresh: bool,
+        ahead: usize,
     },
     /// `(results, states)`.
     Finish(unsafe fn(*const u8, *mut u8, usize)),
@@ -115,12 +121,14 @@ impl Program {
                 match each.kind {
                     _ if each.varies & frame.moved == 0 => {}
                     Kind::Map(run) => run(&each.operands, frame.bases.as_ptr().cast()),
+                    Kind::Fused(ref code) => code.run(&each.operands, frame.bases.as_ptr().cast()),
                     Kind::Fold {
                         run,
                         width,
                         pitch,
                         state_size,
                         fresh,
+                        ahead,
                     } => {
                         let skipped = if fresh { 0 } else { frame.result * state_size };
                         run(&fold::Matrix {
@@ -131,6 +139,7 @@ impl Program {
                             start: frame.item,
                             states: each.at(0, frame).add(skipped),
                             fresh,
+                            ahead,
                         });
                     }
                     _ => each.run_other(frame),
@@ -160,7 +169,12 @@ impl Loop {
         unsafe {
             let at = |index: usize| self.at(index, frame);
             match &self.kind {
-                Kind::Map(_) | Kind::Fold { .. } => {}
+                Kind::Map(_) | Kind::Fused(_) | Kind::Fold { .. } => {}
+                Kind::Streaming { streaming, cached } => {
+                    let is_aligned = at(0).addr().is_multiple_of(memory::LINE);
+                    let code = if is_aligned { streaming } else { cached };
+                    code.run(&self.operands, frame.bases.as_ptr().cast());
+                }
                 Kind::Copy(copier) => copier.run(at(1), at(0)),
                 &Kind::Stream(bytes, pitch) => {
                     for row in 0..len {

@@ -2,6 +2,7 @@
 //!
 //! The cuts depend on the step alone, so the number of threads never changes a reduction's bits.
 
+use super::compile::is_absorbed;
 use crate::plan::{Access, Action, DimSet, Instruction, Step};
 use evenkeel_kernels::simd::fold::LANES;
 use evenkeel_kernels::{DType, Function};
@@ -42,7 +43,7 @@ pub(super) struct Tiling {
     pub task: Vec<usize>,
     /// The accesses that each task first transposes, and the dimension they are contiguous along.
     pub staged: Vec<(usize, usize)>,
-    /// The accesses that are read in order, and are large enough to be worth asking for a tile ahead.
+    /// The accesses that are read in order, and are large enough to be worth asking for ahead.
     pub fetched: Vec<usize>,
 }
 
@@ -208,15 +209,21 @@ fn tile(step: &Step, by_rows: bool, streams: bool) -> Vec<usize> {
         ([_, _], &[pitch, 1]) => pitch != 0,
         _ => false,
     };
-    let loops = step.code.iter().filter(|i| match i.action {
-        Action::Load(access) | Action::Store(access) => {
-            per_item(i.varies) && !is_in_place(&step.accesses[access])
-        }
-        // These share the loop of what they feed.
-        Action::Reduce(_) | Action::Bound(_) => false,
-        Action::Apply(Function::Cast(DType::F32 | DType::I32, _)) if step.scatter_len > 0 => false,
-        _ => per_item(i.varies),
-    });
+    let loops = step
+        .code
+        .iter()
+        .enumerate()
+        .filter(|&(index, i)| match i.action {
+            Action::Load(access) | Action::Store(access) => {
+                per_item(i.varies) && !is_in_place(&step.accesses[access])
+            }
+            // These share the loop of what they feed.
+            Action::Reduce(_) | Action::Bound(_) => false,
+            Action::Apply(Function::Cast(DType::F32 | DType::I32, _)) if step.scatter_len > 0 => {
+                false
+            }
+            _ => per_item(i.varies) && !is_absorbed(step, index),
+        });
     let items = step.size(reduced);
     let folds = step
         .code

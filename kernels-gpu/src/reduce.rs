@@ -67,8 +67,9 @@ pub trait Reducer<T> {
     const IDENTITY: Self::State;
     /// Whether [`finish`](Self::finish) gives the state itself.
     const STATE_IS_OUTPUT: bool = false;
-    /// Whether an [`attempt`](Self::attempt) on some items is one on their sum, taken in `T`.
-    const ADDS_FIRST: bool = false;
+    /// A way to combine items in `T`, such that an [`attempt`](Self::attempt) on the outcome alone is
+    /// one on the items.
+    const COMBINES: Option<Combine> = None;
 
     /// Summarises at most [`BATCH`] items.
     fn summarize(items: impl Items<T>) -> Self::State;
@@ -103,7 +104,10 @@ macro_rules! impl_sum {
             type Output = $wide;
             const IDENTITY: $wide = 0 as $wide;
             const STATE_IS_OUTPUT: bool = true;
-            const ADDS_FIRST: bool = matches!(<$type>::DTYPE, DType::F32);
+            const COMBINES: Option<Combine> = match <$type>::DTYPE {
+                DType::F32 => Some(Combine::Add),
+                _ => None,
+            };
 
             #[inline(always)]
             fn summarize($items: impl Items<$type>) -> $wide {
@@ -231,6 +235,7 @@ impl<T: Term + Typed, const MAX: bool, const SKIP_NAN: bool> Reducer<T> for Extr
     type Output = T;
     const IDENTITY: T = Self::HOW.identity();
     const STATE_IS_OUTPUT: bool = true;
+    const COMBINES: Option<Combine> = Some(Self::HOW);
 
     #[inline(always)]
     fn summarize(items: impl Items<T>) -> T {

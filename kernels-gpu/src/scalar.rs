@@ -67,7 +67,7 @@ inlined! {
     pub fn safe_div_or<T: Real>(x: T, divisor: T, fill: T) -> T {
         let zero = divisor == T::ZERO;
         // A zero divisor would send a GPU down the slow path of its division.
-        let quotient = x / select(zero, T::ONE, divisor);
+        let quotient = x / select(zero & cfg!(target_arch = "nvptx64"), T::ONE, divisor);
         select(zero & !x.is_nan(), fill, quotient)
     }
 

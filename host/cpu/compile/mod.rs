@@ -3,21 +3,27 @@
 //! A value is computed only along the dimensions that it varies along, and is copied out to more
 //! only when a loop needs that. Values that are dense in memory are read and written in place.
 
+mod fused;
 mod maps;
-mod pairs;
 mod registers;
 mod strides;
+
+pub(super) use fused::is_absorbed;
 
 use super::program::{FIRST, Kind, Loop, Program, base};
 use super::tiling::Tiling;
 use crate::plan::{Action, DimSet, Instruction, Param, Step};
+use evenkeel_kernels::Function;
 use evenkeel_kernels::reduce::Fold;
 use evenkeel_kernels::simd::copy::Copier;
-use evenkeel_kernels::simd::map::Operands;
+use evenkeel_kernels::simd::map::{Operands, PLACES};
 use evenkeel_kernels::simd::memory::LINE;
 use evenkeel_kernels::simd::{Place, fold, indexed};
 use foldhash::HashMap;
 use smallvec::SmallVec;
+
+/// How many bytes ahead a fold asks for a large operand.
+const FOLD_AHEAD: usize = 4096;
 
 type Strides = SmallVec<[isize; 6]>;
 
@@ -65,8 +71,6 @@ struct Compiler<'a> {
     loops: Vec<Loop>,
     /// The bytes of each register. Until they are allocated, a scratch offset is an index here.
     registers: Vec<usize>,
-    /// The accesses whose next tile no loop asks for yet.
-    unfetched: Vec<usize>,
 }
 
 impl Context<'_> {
@@ -118,7 +122,6 @@ impl Context<'_> {
             copies: HashMap::default(),
             loops: Vec::new(),
             registers: Vec::new(),
-            unfetched: self.tiling.fetched.clone(),
         }
     }
 }
@@ -135,13 +138,18 @@ impl Compiler<'_> {
         }
     }
 
+    /// Whether a place is in an operand that is worth asking for ahead.
+    fn is_fetched(&self, place: Place) -> bool {
+        (self.context.tiling.fetched.iter()).any(|access| place.base == base::ACCESSES + access)
+    }
+
     fn push(&mut self, kind: Kind, used: &[Place], rows: usize, varies: DimSet) -> &mut Operands {
         let mut places = [Place {
             base: base::SCALARS,
             offset: 0,
-        }; 5];
+        }; PLACES];
         places[..used.len()].copy_from_slice(used);
-        let (pitches, width) = ([0; 5], 0);
+        let (pitches, width) = ([0; PLACES], 0);
         let pushed = self.loops.push_mut(Loop {
             kind,
             operands: Operands {
@@ -149,7 +157,6 @@ impl Compiler<'_> {
                 pitches,
                 rows,
                 width,
-                ahead: Default::default(),
             },
             varies: varies | FIRST,
         });
@@ -314,6 +321,11 @@ impl Compiler<'_> {
                 pitch,
                 state_size: loops.state_size,
                 fresh,
+                ahead: if self.is_fetched(place) {
+                    FOLD_AHEAD
+                } else {
+                    0
+                },
             },
             &[states, place],
             rows,
@@ -375,7 +387,7 @@ impl Compiler<'_> {
         let (access, (run, values)) = match sink.action {
             Action::Store(access) => return self.store(sink, self.access(access)),
             Action::Put(access) => (access, (indexed::put(sink.dtype.size()), sink.args[1])),
-            Action::ScatterAdd(access) => (access, pairs::scatter(code, sink)),
+            Action::ScatterAdd(access) => (access, scatter(code, sink)),
             _ => unreachable!("that is no sink"),
         };
         let (kind, mut places, count) = self.indexed(sink, access, run);
@@ -387,6 +399,19 @@ impl Compiler<'_> {
         let (step, value, size) = (self.context.step, sink.args[0], sink.dtype.size());
         let dense = self.is_dense(&to.strides, sink.varies);
         if self.context.streams && sink.varies == step.all() {
+            let is_only_use = step
+                .code
+                .iter()
+                .filter(|each| each.args.contains(&value))
+                .count()
+                == 1;
+            if dense
+                && is_only_use
+                && step.code[value].varies == sink.varies
+                && self.map_streaming(value, to.place)
+            {
+                return;
+            }
             let inner = if dense {
                 sink.varies
             } else {
@@ -414,4 +439,20 @@ impl Compiler<'_> {
             self.push(Kind::Copy(copier), &[to.place, from.place], 0, sink.varies);
         }
     }
+}
+
+/// The loop of a scatter, and the instruction that it reads: one that it widens itself, if it can.
+fn scatter(code: &[Instruction], sink: &Instruction) -> (indexed::Loop, usize) {
+    let wide = sink.args[1];
+    let narrow =
+        matches!(code[wide].action, Action::Apply(Function::Cast(..))).then(|| code[wide].args[0]);
+    let with_loop = |values: usize| {
+        Some((
+            indexed::scatter_add(code[values].dtype, sink.dtype)?,
+            values,
+        ))
+    };
+    (narrow.into_iter().chain([wide]))
+        .find_map(with_loop)
+        .expect("a scatter adds `f64` or `i64`")
 }

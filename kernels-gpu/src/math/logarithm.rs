@@ -86,7 +86,7 @@ pub(super) fn or_log_limit<T: Real>(value: T, x: T) -> T {
     let value = if x < T::INFINITY { value } else { x };
     let value = if x == T::ZERO { -T::INFINITY } else { value };
     // This NaN has every bit set, so that the select is one `or` with the comparison's mask.
-    let nan = T::decode((-T::ZERO).encode() >> (8 * size_of::<T>() - 1));
+    let nan = T::decode((-T::ZERO).encode() >> if T::IS_DOUBLE { 63 } else { 31 });
     if x < T::ZERO { nan } else { value }
 }
 

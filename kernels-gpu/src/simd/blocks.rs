@@ -1,50 +1,5 @@
 //! Makes the loops of a scalar function, in a form that the compiler vectorises.
 
-use super::Bases;
-use super::map::Operands;
-use super::memory::{LINE, prefetch};
-use core::cell::Cell;
-
-/// The streams of [`Operands::ahead`]: the next address of each, and its bytes per element.
-#[derive(Default)]
-pub(super) struct Ahead([(Cell<usize>, usize); 2]);
-
-impl Ahead {
-    /// # Safety
-    /// `bases` has the base of each place.
-    #[inline(always)]
-    pub unsafe fn new(operands: &Operands, bases: Bases) -> Self {
-        // SAFETY: the caller's promise.
-        Self(
-            operands
-                .ahead
-                .map(|(place, size)| (Cell::new(unsafe { place.address(bases) }.addr()), size)),
-        )
-    }
-
-    /// How many of so many elements to compute next: a multiple of 32. Requests must be spread out.
-    #[inline(always)]
-    pub fn stride(&self, left: usize) -> usize {
-        (if self.0[0].1 == 0 {
-            left
-        } else {
-            left.min(128)
-        }) / 32
-            * 32
-    }
-
-    /// Asks for the lines of so many more elements.
-    #[inline(always)]
-    pub fn fetch(&self, elements: usize) {
-        for (next, size) in &self.0 {
-            let end = next.get().wrapping_add(elements * size);
-            for at in (next.replace(end)..end).step_by(LINE) {
-                prefetch(core::ptr::without_provenance(at));
-            }
-        }
-    }
-}
-
 /// The greatest of some numbers.
 pub(super) const fn greatest(numbers: &[usize]) -> usize {
     match numbers {
@@ -63,7 +18,7 @@ macro_rules! tile_loops {
     ([$($splats:literal)*] $(long: $long:expr,)? |$($input:ident: $type:ty),*| -> $output:ty { $body:expr }) => {{
         use core::{mem::MaybeUninit, slice};
         use fearless_simd::Simd;
-        use $crate::simd::blocks::{Ahead, greatest};
+        use $crate::simd::blocks::greatest;
         use $crate::simd::memory::store;
 
         const WIDEST: usize = greatest(&[size_of::<$output>(), $(size_of::<$type>()),*]);
@@ -89,18 +44,17 @@ macro_rules! tile_loops {
         /// The rows have that many elements, which fill a narrow block unless the body is long.
         /// The results overlap no input.
         #[inline(always)]
-        unsafe fn row(simd: impl Simd, (ahead, width): (&Ahead, usize), output: *mut MaybeUninit<$output>, $($input: Result<*const $type, $type>),*) {
+        unsafe fn row(simd: impl Simd, width: usize, output: *mut MaybeUninit<$output>, $($input: Result<*const $type, $type>),*) {
             // SAFETY: each part is within the row.
             unsafe {
                 let part = |at: usize, len: usize| slice::from_raw_parts_mut(output.add(at), len);
                 if LONG {
-                    let mut next = (0, if width < 32 { width } else { ahead.stride(width) });
+                    let mut next = (0, if width < 32 { width } else { width / 32 * 32 });
                     while next.1 > 0 {
-                        ahead.fetch(next.1);
                         compute(part(next.0, next.1), next.0, $($input),*);
                         next = match next.0 + next.1 {
                             done if done == width => (0, 0),
-                            done => (done.min(width - 32), ahead.stride(width - done).max(32)),
+                            _ => (width - 32, 32),
                         };
                     }
                     return;
@@ -161,9 +115,8 @@ macro_rules! tile_loops {
                     return one_by_one::<SPLATS>(operands, bases);
                 }
                 vectorized!(simd => {
-                    let ahead = &if LONG { Ahead::new(operands, bases) } else { Ahead::default() };
                     each_row::<SPLATS>(operands, bases, #[inline(always)] |width, output, $($input),*| {
-                        row(simd, (ahead, width), output, $($input),*)
+                        row(simd, width, output, $($input),*)
                     })
                 })
             }

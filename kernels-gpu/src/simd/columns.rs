@@ -12,7 +12,7 @@ const SUMMED: (usize, usize) = (64, 1024);
 
 /// A few items of one column.
 #[derive(Clone, Copy)]
-struct Column<T, const N: usize>([T; N]);
+pub(super) struct Column<T, const N: usize>(pub [T; N]);
 
 impl<T: Copy, const N: usize> Items<T> for Column<T, N> {
     const LOCKSTEP: bool = true;
@@ -31,6 +31,10 @@ impl<T: Copy, const N: usize> Items<T> for Column<T, N> {
         items!(1 2 3 4 5 6 7);
         total
     }
+}
+
+const fn adds_first<R: Reducer<T>, T>() -> bool {
+    matches!(R::COMBINES, Some(Combine::Add))
 }
 
 /// Merges `N` rows at a time into `states`, starting at `*row`, while that many remain.
@@ -55,7 +59,7 @@ unsafe fn descend<R: Reducer<T>, T: Term, const N: usize>(
         let mut all_sound = true;
         for (column, state) in states.iter_mut().enumerate() {
             // Attempts pay only on whole batches.
-            let (summary, sound) = match N == 8 && !R::ADDS_FIRST {
+            let (summary, sound) = match N == 8 && !adds_first::<R, T>() {
                 true => R::attempt(items(column)),
                 false => (R::summarize(items(column)), true),
             };
@@ -121,7 +125,7 @@ unsafe fn add_first<R: Reducer<T>, T: Term>(states: &mut [R::State], matrix: &Ma
 /// # Safety
 /// The contract of [`Loops`].
 unsafe fn wide_columns<R: Reducer<T>, T: Term>(matrix: &Matrix, step: i64) {
-    if !R::ADDS_FIRST {
+    if !adds_first::<R, T>() {
         // SAFETY: the caller's promise.
         return unsafe { in_batches::<R, T>(matrix, step) };
     }

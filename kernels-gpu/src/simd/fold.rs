@@ -1,9 +1,11 @@
 //! The loops of each reducer, and those along rows.
 
-use super::columns::columns;
-use super::stretch::{self, Stretch};
+use super::columns::{Column, columns};
+use super::stretch::{NARROW, SHORT_ROW, Stretch, WIDE};
+use super::totals;
 use crate::DType;
 use crate::reduce::{BATCH, Fold, Reducer, Term};
+use core::mem::transmute_copy;
 use core::{array, slice};
 use fearless_simd::Simd;
 
@@ -26,6 +28,8 @@ pub struct Matrix {
     pub states: *mut u8,
     /// Whether the states are uninitialised, and stand for no items.
     pub fresh: bool,
+    /// How many bytes ahead along a row to ask for memory, or 0.
+    pub ahead: usize,
 }
 
 /// The loops of one reducer at one type.
@@ -106,63 +110,101 @@ pub(super) unsafe fn reset<R: Reducer<T>, T>(states: *mut u8, count: usize) {
 /// # Safety
 /// The contract of [`Loops`].
 unsafe fn rows<R: Reducer<T>, T: Term>(matrix: &Matrix) {
-    // SAFETY: the caller's promise.
+    let shares_lanes = const { R::COMBINES.is_some() && T::IS_FLOAT && size_of::<T>() == 4 };
+    // SAFETY: the caller's promise. The only float of that size is `f32`.
     unsafe {
         match (matrix.rows, matrix.width) {
-            (_, stretch::LANES..=stretch::SHORT) => {
-                vectorized!(simd => each_row::<R, T, true, false>(matrix, simd))
-            }
+            (totals::ROWS.., NARROW..=SHORT_ROW)
+                if shares_lanes
+                    && matrix.fresh
+                    && vectorized!(simd => rows_abreast::<R, T>(matrix, simd)) => {}
+            (_, ..=SHORT_ROW) => vectorized!(simd => each_row::<R, T, NARROW, false>(matrix, simd)),
             // Setting up the loops would take as long as a simple reducer's one batch.
-            (1, stretch::LANES..=BATCH) if R::STATE_IS_OUTPUT => {
-                vectorized!(simd => each_row::<R, T, false, true>(matrix, simd))
+            (1, ..=BATCH) if R::STATE_IS_OUTPUT => {
+                vectorized!(simd => each_row::<R, T, WIDE, true>(matrix, simd))
             }
-            _ => vectorized!(simd => each_row::<R, T, false, false>(matrix, simd)),
+            _ => vectorized!(simd => each_row::<R, T, WIDE, false>(matrix, simd)),
         }
     }
 }
 
+/// Attempts each row, and says whether all were sound.
+///
 /// # Safety
-/// The contract of [`Loops`]. `SHORT` is as for a [`Stretch`] of a whole row. If `ONE`, there is
-/// one row, which fills a window and is at most a batch.
+/// The contract of [`Loops`], for fresh states and as many rows of `f32` as [`totals::of_rows`] needs.
 #[inline(always)]
-unsafe fn each_row<R: Reducer<T>, T: Term, const SHORT: bool, const ONE: bool>(
+unsafe fn rows_abreast<R: Reducer<T>, T: Term>(matrix: &Matrix, simd: impl Simd) -> bool {
+    let Some(how) = R::COMBINES else { return false };
+    let (states, mut all_sound) = (matrix.states.cast::<R::State>(), true);
+    for first in (0..matrix.rows).step_by(totals::ROWS) {
+        let first = first.min(matrix.rows - totals::ROWS);
+        // SAFETY: the caller's promise, and those rows are in the matrix.
+        let totals = unsafe { totals::of_rows(simd, how, matrix, first) };
+        let mut summaries = [R::IDENTITY; totals::ROWS];
+        for (summary, total) in summaries.iter_mut().zip(&totals) {
+            // SAFETY: `T` is `f32`.
+            let attempt = R::attempt(Column([unsafe { transmute_copy::<f32, T>(total) }]));
+            // The merge turns a sum of -0 into 0.
+            *summary = R::merge(R::IDENTITY, attempt.0);
+            all_sound &= attempt.1;
+        }
+        // SAFETY: each row has a state.
+        unsafe {
+            states
+                .add(first)
+                .cast::<[R::State; totals::ROWS]>()
+                .write(summaries)
+        };
+    }
+    all_sound
+}
+
+/// # Safety
+/// The contract of [`Loops`]. `W` is [`NARROW`] if and only if the rows are short. If `ONE`, there
+/// is one row, which is at most a batch.
+#[inline(always)]
+unsafe fn each_row<R: Reducer<T>, T: Term, const W: usize, const ONE: bool>(
     matrix: &Matrix,
     simd: impl Simd,
 ) {
     let Matrix { width, fresh, .. } = *matrix;
     let (mut first, states) = (matrix.items.cast::<T>(), matrix.states.cast::<R::State>());
-    let (pitch, start) = (matrix.pitch, matrix.start);
+    let (pitch, start, ahead) = (
+        matrix.pitch,
+        matrix.start,
+        if ONE { 0 } else { matrix.ahead },
+    );
     for row in 0..if ONE { 1 } else { matrix.rows } {
-        // SAFETY: the row and its state are in the matrix, and a short row fills a window.
+        // SAFETY: the row and its state are in the matrix.
         unsafe {
-            core::hint::assert_unchecked(
-                !SHORT || (stretch::LANES..=stretch::SHORT).contains(&width),
-            );
-            core::hint::assert_unchecked(!ONE || (stretch::LANES..=BATCH).contains(&width));
+            core::hint::assert_unchecked((W == NARROW) == (width <= SHORT_ROW));
+            core::hint::assert_unchecked(!ONE || width <= BATCH);
             let (items, state) = (slice::from_raw_parts(first, width), states.add(row));
             let (mut total, mut done) = (if fresh { None } else { Some(*state) }, 0);
             loop {
-                let end = if SHORT || ONE {
+                let end = if W == NARROW || ONE {
                     width
                 } else {
                     width.min(done + BATCH)
                 };
-                let (before, batch) = (items.get_unchecked(..end), items.get_unchecked(done..end));
+                let (before, items) = (items.get_unchecked(..end), items.get_unchecked(done..end));
                 let padded;
-                let window = match before.last_chunk() {
+                let window = match before.last_chunk::<W>() {
                     Some(window) => window,
                     None => {
-                        padded = padded_window(batch);
+                        core::hint::assert_unchecked(W == NARROW);
+                        padded = padded_window(items);
                         &padded
                     }
                 };
-                let summary = match R::attempt(Stretch::<T, _, SHORT> {
-                    items: batch,
+                let summary = match R::attempt(Stretch {
+                    items,
                     window,
+                    ahead,
                     simd,
                 }) {
                     (summary, true) => summary,
-                    _ => summarize::<R, T>(batch, window),
+                    _ => summarize::<R, T, W>(items, window),
                 };
                 let summary = R::renumber(summary, |at| (start + done as i64).wrapping_add(at));
                 let merged = total.map_or(
@@ -182,12 +224,12 @@ unsafe fn each_row<R: Reducer<T>, T: Term, const SHORT: bool, const ONE: bool>(
 
 /// The window of a row that is too short to fill one.
 #[inline(always)]
-fn padded_window<T: Copy>(items: &[T]) -> [T; stretch::LANES] {
-    array::from_fn(|lane| items[(lane + items.len()).saturating_sub(stretch::LANES)])
+fn padded_window<T: Copy, const W: usize>(items: &[T]) -> [T; W] {
+    array::from_fn(|lane| items[(lane + items.len()).saturating_sub(W)])
 }
 
 /// For a batch that an attempt failed on.
 #[cold]
-fn summarize<R: Reducer<T>, T: Term>(items: &[T], window: &[T; stretch::LANES]) -> R::State {
-    vectorized!(simd => R::summarize(Stretch::<T, _, false> { items, window, simd }))
+fn summarize<R: Reducer<T>, T: Term, const W: usize>(items: &[T], window: &[T; W]) -> R::State {
+    vectorized!(simd => R::summarize(Stretch { items, window, ahead: 0, simd }))
 }

@@ -1,24 +1,23 @@
 //! The loops of each element-wise function.
 
-use super::f16c::{self, Work};
 use super::{Bases, Place};
 use crate::cast::Cast;
 use crate::{DType, Function, Op, Typed, random, scalar};
+
+/// The most places that a loop has.
+pub const PLACES: usize = 10;
 
 /// The operands of a [`Loop`]: its results, and then its inputs in order.
 #[derive(Clone, Copy)]
 pub struct Operands {
     /// Where each starts. Those past the function's arity are ignored.
-    pub places: [Place; 5],
+    pub places: [Place; PLACES],
     /// The bytes from one row of each to the next.
-    pub pitches: [isize; 5],
+    pub pitches: [isize; PLACES],
     /// The number of rows.
     pub rows: usize,
     /// The elements in a row, which are contiguous. It is not 0.
     pub width: usize,
-    /// Memory that a long body asks for as it goes, so that it arrives while the processor is busy:
-    /// where each stream starts, and its bytes per element, or 0. Any address will do.
-    pub ahead: [(Place, usize); 2],
 }
 
 /// Applies a scalar function to each element.
@@ -54,7 +53,7 @@ impl Operands {
 }
 
 /// The greatest cost of a function whose loops have a short body. Splats pay only in those.
-pub const SHORT: u32 = 10;
+const SHORT: u32 = 10;
 
 /// The loops of a listed operation.
 macro_rules! listed_loops {
@@ -103,16 +102,9 @@ pub fn of(function: Function) -> Loops {
         Function::Select(dtype) => by_size!(dtype.size(), T => {
             tile_loops!([0 0b010 0b100 0b110] |mask: u8, x: T, y: T| -> T { scalar::select(mask != 0, x, y) })
         }),
-        Function::Cast(from, to) => {
-            let native = match (from, to) {
-                (DType::F16, DType::F32) => f16c::loops(Work::Widen),
-                (DType::F32, DType::F16) => f16c::loops(Work::Narrow),
-                _ => None,
-            };
-            native.unwrap_or(by_type!(Stored, from, T => by_type!(Stored, to, U => {
-                tile_loops!([0] long: is_long_cast(T::DTYPE, U::DTYPE), |x: T| -> U { Cast::<U>::cast(x) })
-            })))
-        }
+        Function::Cast(from, to) => by_type!(Stored, from, T => by_type!(Stored, to, U => {
+            tile_loops!([0] long: is_long_cast(T::DTYPE, U::DTYPE), |x: T| -> U { Cast::<U>::cast(x) })
+        })),
         Function::Uniform(dtype) => by_type!(Float, dtype, T => {
             tile_loops!([0b10] long: true, |index: i64, seed: i64| -> T { random::uniform(index, seed) })
         }),

@@ -57,14 +57,14 @@ macro_rules! vectorized {
 mod blocks;
 mod columns;
 pub mod copy;
-mod f16c;
 pub mod fold;
 pub mod indexed;
 pub mod map;
 pub mod memory;
-pub mod pairs;
 mod stretch;
+mod totals;
 mod transpose;
+mod vectors;
 
 use fearless_simd::Level;
 use std::sync::LazyLock;
@@ -113,6 +113,16 @@ pub fn level_name() -> &'static str {
         Level::Avx2(_) => "avx2",
         _ if cfg!(target_arch = "aarch64") => "neon",
         _ => "baseline",
+    }
+}
+
+/// The bytes of a vector, if the level in use is AVX2 or AVX-512.
+#[cfg(target_arch = "x86_64")]
+pub fn x86_vector_bytes() -> Option<usize> {
+    match *LEVEL {
+        Level::Avx512(_) => Some(64),
+        Level::Avx2(_) => Some(32),
+        _ => None,
     }
 }
 

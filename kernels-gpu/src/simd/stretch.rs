@@ -1,26 +1,34 @@
 //! Folds along a stretch of a row, in a fixed order, so that every SIMD level gives the same bits.
 
+use super::memory::{LINE, prefetch};
+use super::vectors::{combined, from_fn};
 use crate::reduce::{BATCH, Combine, Items, Term};
 use core::mem::transmute_copy;
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, f64x4};
+use fearless_simd::{f32x8, f32x16, f64x4, f64x8};
 
-/// The most lanes that a fold has.
-pub const LANES: usize = 8;
+/// The lanes of `f32` in a short row's vectors, and in a long one's.
+pub const NARROW: usize = 8;
+pub const WIDE: usize = 16;
 
-/// The most items that one total can take in turn: with the lanes, its tree is then 14 deep.
-pub const SHORT: usize = 96;
+/// The most items in a short row. Taking its vectors in turn then makes a tree 14 deep.
+pub const SHORT_ROW: usize = 96;
 
-/// A batch of a row. If `IS_SHORT`, it has from [`LANES`] to [`SHORT`] items.
+/// The vectors that are combined among themselves before they join a total.
+const ROUND: usize = 8;
+
+/// A batch of a row, which is short if `W` is [`NARROW`].
 #[derive(Clone, Copy)]
-pub(super) struct Stretch<'a, T, S, const IS_SHORT: bool> {
+pub(super) struct Stretch<'a, T, S, const W: usize> {
     pub items: &'a [T],
     /// Its last items, after any others of the right type if it is shorter than this.
-    pub window: &'a [T; LANES],
+    pub window: &'a [T; W],
+    /// How many bytes ahead to ask for memory, or 0.
+    pub ahead: usize,
     pub simd: S,
 }
 
-impl<T: Copy, S: Simd, const IS_SHORT: bool> Items<T> for Stretch<'_, T, S, IS_SHORT> {
+impl<T: Copy, S: Simd, const W: usize> Items<T> for Stretch<'_, T, S, W> {
     #[inline(always)]
     fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A {
         self.folds(
@@ -41,11 +49,19 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Items<T> for Stretch<'_, T, S, IS_S
 
     #[inline(always)]
     fn moments(self, term: impl Fn(T) -> f64) -> [f64; 2] {
-        self.by_vectors::<f64, f64x4<S>, 4, true>(
-            Combine::Add,
-            #[inline(always)]
-            |item, _| [term(item); 2],
-        )
+        macro_rules! moments {
+            ($vector:ident, $lanes:literal) => {
+                self.by_vectors::<f64, $vector<S>, $lanes, true>(
+                    Combine::Add,
+                    #[inline(always)]
+                    |item, _| [term(item); 2],
+                )
+            };
+        }
+        match W {
+            NARROW => moments!(f64x4, 4),
+            _ => moments!(f64x8, 8),
+        }
     }
 
     /// Eight to a word. A batch has too few words for one byte's count to carry into the next.
@@ -55,7 +71,8 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Items<T> for Stretch<'_, T, S, IS_S
         const EVEN_BYTES: u64 = 0x00ff_00ff_00ff_00ff;
         let word = |items: &[T; 8]| u64::from_le_bytes(items.map(|item| test(item).into()));
         let (words, rest) = self.items.as_chunks::<8>();
-        let mut bytes = (word(self.window) >> 8) >> (56 - 8 * rest.len());
+        let last = &self.window.as_chunks::<8>().0[W / 8 - 1];
+        let mut bytes = (word(last) >> 8) >> (56 - 8 * rest.len());
         for items in words {
             bytes += word(items);
         }
@@ -64,26 +81,15 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Items<T> for Stretch<'_, T, S, IS_S
     }
 }
 
-/// [`Combine::apply`] on each lane. The compiler does not keep a scalar one's totals in vectors.
-#[inline(always)]
-fn combined<S: Simd, V: SimdFloat<S>>(how: Combine, a: V, b: V) -> V {
-    let (greater, lesser) = (a.simd_gt(b).select(a, b), a.simd_lt(b).select(a, b));
-    match how {
-        Combine::Add => a + b,
-        Combine::Max => a.simd_eq(a).select(greater, a),
-        Combine::Min => a.simd_eq(a).select(lesser, a),
-        Combine::NanMax => b.simd_eq(b).select(greater, a),
-        Combine::NanMin => b.simd_eq(b).select(lesser, a),
-    }
-}
-
-impl<T: Copy, S: Simd, const IS_SHORT: bool> Stretch<'_, T, S, IS_SHORT> {
+impl<T: Copy, S: Simd, const W: usize> Stretch<'_, T, S, W> {
     /// The folds of two terms. The compiler drops one that is not used.
     #[inline(always)]
     fn folds<A: Term>(self, how: Combine, terms: impl Fn(T, i32) -> [A; 2]) -> [A; 2] {
-        match size_of::<A>() {
-            4 if A::IS_FLOAT => self.by_vectors::<A, f32x8<S>, 8, false>(how, terms),
-            8 if A::IS_FLOAT => self.by_vectors::<A, f64x4<S>, 4, false>(how, terms),
+        match (size_of::<A>(), W) {
+            (4, NARROW) if A::IS_FLOAT => self.by_vectors::<A, f32x8<S>, 8, false>(how, terms),
+            (4, _) if A::IS_FLOAT => self.by_vectors::<A, f32x16<S>, 16, false>(how, terms),
+            (8, NARROW) if A::IS_FLOAT => self.by_vectors::<A, f64x4<S>, 4, false>(how, terms),
+            (8, _) if A::IS_FLOAT => self.by_vectors::<A, f64x8<S>, 8, false>(how, terms),
             // The order cannot matter, so the compiler chooses its own.
             _ => {
                 let [mut first, mut second] = [how.identity(); 2];
@@ -96,8 +102,8 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Stretch<'_, T, S, IS_SHORT> {
         }
     }
 
-    /// For a batch of `f32`, the depth is 9 in a block, 3 across blocks, and 3 across lanes. The last
-    /// of four blocks is short of a round, and the odd vectors join it.
+    /// For a long batch of `f32`, the depth is 3 in a round, 6 across rounds, 1 to take in the odd
+    /// vectors, which are no deeper, and 4 across lanes.
     /// If `SQUARES`, the second term is squared, which must be exact: some levels fuse it and some do not.
     #[inline(always)]
     fn by_vectors<A: Term, V: SimdFloat<S>, const N: usize, const SQUARES: bool>(
@@ -105,16 +111,17 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Stretch<'_, T, S, IS_SHORT> {
         how: Combine,
         terms: impl Fn(T, i32) -> [A; 2],
     ) -> [A; 2] {
-        let identity: A = how.identity();
         macro_rules! vector {
-            ($lane:ident => $value:expr) => {{
-                let mut lanes = [identity; N];
-                for $lane in 0..N {
-                    lanes[$lane] = $value;
+            ($lane:pat => $value:expr) => {
+                // SAFETY: each caller picks a `V` whose array is `N` of `A`.
+                unsafe {
+                    from_fn::<S, V, A, N>(
+                        self.simd,
+                        #[inline(always)]
+                        |$lane| $value,
+                    )
                 }
-                // SAFETY: `folds` picks a `V` whose array is `N` of `A`.
-                V::load_array(self.simd, unsafe { transmute_copy(&lanes) })
-            }};
+            };
         }
         /// The pair of an expression for each term. An array would not stay in vector registers.
         macro_rules! both {
@@ -123,70 +130,82 @@ impl<T: Copy, S: Simd, const IS_SHORT: bool> Stretch<'_, T, S, IS_SHORT> {
                 { let ($term, $($pair),*) = (1, $($pair.1),*); $value },
             )};
         }
-        macro_rules! add {
-            ($totals:ident, $items:expr, $vector:expr) => {
-                $totals = both!(term, |$totals| {
-                    let items = vector!(lane => terms($items[lane], ($vector * N + lane) as i32)[term]);
-                    match SQUARES && term == 1 {
-                        true => items.mul_add(items, $totals),
-                        false => combined(how, $totals, items),
-                    }
-                })
+        /// The terms of a vector of items, which starts at a position.
+        macro_rules! terms {
+            ($items:expr, $start:expr) => {
+                both!(term, | | vector!(lane => terms($items[lane], $start + lane as i32)[term]))
             };
+        }
+        macro_rules! join {
+            ($a:expr, $b:expr) => {{
+                let (a, b) = ($a, $b);
+                both!(_term, |a, b| combined(how, a, b))
+            }};
+        }
+        /// The totals of one vector's terms, or of those and earlier totals.
+        macro_rules! totals {
+            ($terms:expr) => {{
+                let terms = $terms;
+                both!(term, |terms| if SQUARES && term == 1 {
+                    terms * terms
+                } else {
+                    terms
+                })
+            }};
+            ($totals:expr, $terms:expr) => {{
+                let (totals, terms) = ($totals, $terms);
+                both!(term, |totals, terms| match SQUARES && term == 1 {
+                    true => terms.mul_add(terms, totals),
+                    false => combined(how, totals, terms),
+                })
+            }};
         }
         // The last vector is taken from the window, less any items that the one before has.
         let len = self.items.len();
         let vectors = self.items[..len.saturating_sub(1)].as_chunks::<N>().0;
-        let nothing = vector!(_lane => identity);
-        let (start, skipped) = (len as i32 - N as i32, (len.wrapping_neg() % N) as u8);
-        let counted =
-            vector!(lane => A::small(lane as u8)).simd_ge(vector!(_lane => A::small(skipped)));
-        let nothing = (nothing, nothing);
-        let is_short = IS_SHORT && (N == 8 || SQUARES);
-        let (fours, singles) = match is_short {
-            true => (&[][..], vectors),
-            false => vectors.as_chunks::<4>(),
+        let (rounds, singles) = match W {
+            NARROW => (&[][..], vectors),
+            _ => vectors.as_chunks::<ROUND>(),
         };
+        let nothing = vector!(_ => how.identity());
+        let (mut totals, mut odd, mut start) = ((nothing, nothing), (nothing, nothing), 0);
         // All is read in order: a jump would stop the processor from fetching ahead.
-        let (mut totals, mut latest, mut first) = (nothing, nothing, 0);
-        for block in fours.chunks(8) {
-            let (mut a, mut b, mut c, mut d) = (nothing, nothing, nothing, nothing);
-            for four in block {
-                add!(a, four[0], first);
-                add!(b, four[1], first + 1);
-                add!(c, four[2], first + 2);
-                add!(d, four[3], first + 3);
-                first += 4;
+        for round in rounds {
+            if self.ahead > 0 {
+                for line in (0..size_of_val(round)).step_by(LINE) {
+                    prefetch(round.as_ptr().cast::<u8>().wrapping_add(self.ahead + line));
+                }
             }
-            totals = both!(_term, |totals, latest| combined(how, totals, latest));
-            latest = both!(_term, |a, b, c, d| combined(
-                how,
-                combined(how, a, b),
-                combined(how, c, d)
-            ));
+            macro_rules! pair {
+                ($at:literal) => {{
+                    let [first, second] = [$at, $at + 1].map(|at: usize| start + (at * N) as i32);
+                    totals!(
+                        totals!(terms!(round[$at], first)),
+                        terms!(round[$at + 1], second)
+                    )
+                }};
+            }
+            totals = join!(
+                totals,
+                join!(join!(pair!(0), pair!(2)), join!(pair!(4), pair!(6)))
+            );
+            start += (ROUND * N) as i32;
         }
-        let mut odd = nothing;
         for items in singles {
-            add!(odd, items, first);
-            first += 1;
+            odd = totals!(odd, terms!(items, start));
+            start += N as i32;
         }
-        let totals = both!(term, |totals, latest, odd, nothing| {
-            let last =
-                vector!(lane => terms(self.window[LANES - N + lane], start + lane as i32)[term]);
-            let last = if SQUARES && term == 1 {
-                last * last
-            } else {
-                last
-            };
-            let odd = combined(how, odd, counted.select(last, nothing));
-            match is_short {
-                true => odd,
-                false => combined(how, totals, combined(how, latest, odd)),
-            }
-        });
+        let skipped = A::small((len.wrapping_neg() % N) as u8);
+        let counted = vector!(lane => A::small(lane as u8)).simd_ge(vector!(_ => skipped));
+        let last = terms!(self.window[W - N..], len as i32 - N as i32);
+        odd = totals!(odd, both!(_term, |last| counted.select(last, nothing)));
+        let totals = if W == NARROW { odd } else { join!(totals, odd) };
         <[A; 2]>::from(both!(_term, |totals| {
             let mut total = totals;
-            if N == 8 {
+            if N == 16 {
+                total = combined(how, total, total.rotate_elements_left::<8>());
+            }
+            if N >= 8 {
                 total = combined(how, total, total.rotate_elements_left::<4>());
             }
             total = combined(how, total, total.rotate_elements_left::<2>());

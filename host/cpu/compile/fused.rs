@@ -1,0 +1,100 @@
+//! Finds the element-wise instructions that can share one compiled loop.
+
+use crate::cpu::jit::{self, INPUTS, Value};
+use crate::plan::{Action, Instruction, Param, Step};
+use evenkeel_kernels::{DType, Function};
+
+/// The greatest cost of a loop, which bounds its code.
+const COST: u32 = 160;
+
+/// Instructions whose values only the last one's is needed of.
+pub(super) struct Group {
+    /// The instructions that it reads.
+    pub inputs: Vec<usize>,
+    pub values: Vec<(Value, DType)>,
+}
+
+/// The function of an instruction that can be in a group.
+fn function(instruction: &Instruction) -> Option<Function> {
+    match instruction.action {
+        Action::Apply(function) if jit::supports(function) => Some(function),
+        _ => None,
+    }
+}
+
+fn users(step: &Step, index: usize) -> impl Iterator<Item = usize> {
+    (index + 1..step.code.len()).filter(move |&user| step.code[user].args.contains(&index))
+}
+
+/// Whether an instruction is likely to share the loop of those that use it.
+pub(in crate::cpu) fn is_absorbed(step: &Step, index: usize) -> bool {
+    let fits = |at: usize| {
+        step.code[at].varies == step.code[index].varies && function(&step.code[at]).is_some()
+    };
+    fits(index) && users(step, index).all(fits)
+}
+
+impl Group {
+    /// The group that ends in `last`. It leaves out instructions that are `computed` already.
+    pub fn new(step: &Step, last: usize, computed: impl Fn(usize) -> bool) -> Option<Self> {
+        let code = &step.code;
+        let constant = |index: usize| match code[index].action {
+            Action::Param(param) if let Param::Constant(bits) = step.params[param] => Some(bits),
+            _ => None,
+        };
+        let inputs_of = |members: &[usize]| {
+            let mut inputs: Vec<usize> = members
+                .iter()
+                .flat_map(|&member| code[member].args.clone())
+                .collect();
+            inputs.retain(|&input| !members.contains(&input) && constant(input).is_none());
+            inputs.sort_unstable();
+            inputs.dedup();
+            inputs
+        };
+        let (mut members, mut cost) = (vec![last], function(&code[last])?.cost());
+        for index in (0..last).rev() {
+            if !computed(index)
+                && !code[index].is_sink()
+                && users(step, index).all(|user| members.contains(&user))
+                && is_absorbed(step, index)
+                && cost + code[index].cost() <= COST
+            {
+                members.push(index);
+                match inputs_of(&members).len() {
+                    ..=INPUTS => cost += code[index].cost(),
+                    _ => _ = members.pop(),
+                }
+            }
+        }
+        let inputs = inputs_of(&members);
+        let (mut values, mut positions) = (Vec::new(), vec![None; last + 1]);
+        for &member in members.iter().rev() {
+            let args = code[member].args.iter().map(|&arg| {
+                *positions[arg].get_or_insert_with(|| {
+                    let input = || Value::Input(inputs.partition_point(|&input| input < arg));
+                    values.push((
+                        constant(arg).map_or_else(input, Value::Constant),
+                        code[arg].dtype,
+                    ));
+                    values.len() - 1
+                })
+            });
+            let value = Value::Apply(function(&code[member])?, args.collect());
+            positions[member] = Some(values.len());
+            values.push((value, code[member].dtype));
+        }
+        let group = Self { inputs, values };
+        // Bytes alone fill a vector four times over in loops of their own.
+        (group.widest() > 1).then_some(group)
+    }
+
+    /// The bytes of its widest value.
+    pub fn widest(&self) -> usize {
+        self.values
+            .iter()
+            .map(|value| value.1.size())
+            .max()
+            .unwrap_or(1)
+    }
+}

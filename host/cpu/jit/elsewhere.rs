@@ -1,0 +1,31 @@
+//! The processors that no code is made for.
+
+use super::Recipe;
+use evenkeel_kernels::Function;
+use evenkeel_kernels::simd::Bases;
+use evenkeel_kernels::simd::map::Operands;
+
+#[derive(Clone)]
+pub(crate) enum Code {}
+
+impl Code {
+    pub fn spill_bytes(&self) -> usize {
+        match *self {}
+    }
+
+    pub unsafe fn run(&self, _: &Operands, _: Bases) {
+        match *self {}
+    }
+}
+
+pub(crate) fn lanes(_widest: usize) -> usize {
+    1
+}
+
+pub(crate) fn supports(_: Function) -> bool {
+    false
+}
+
+pub(crate) fn compile(_: &Recipe) -> Option<Code> {
+    None
+}

@@ -1,0 +1,74 @@
+//! Machine code for a run of element-wise instructions, so that their values stay in registers.
+//!
+//! The scalar functions are not written again here: each is traced. Where there is no code, the
+//! instructions have loops of their own, which give the same bits.
+
+cfg_select! {
+    target_arch = "x86_64" => {
+        mod x86;
+        pub(super) use x86::{Code, compile, lanes, supports};
+    }
+    _ => {
+        mod elsewhere;
+        pub(super) use elsewhere::{Code, compile, lanes, supports};
+    }
+}
+
+use evenkeel_kernels::simd::map::PLACES;
+use evenkeel_kernels::{DType, Function};
+use smallvec::SmallVec;
+
+/// The most inputs of a loop. Its places are its results, its inputs, and room for spilled values.
+pub(super) const INPUTS: usize = PLACES - 2;
+/// The vectors in one turn of a loop.
+const BLOCK: usize = 4;
+
+/// All that a loop's code depends on, which is no size and no scalar's value.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Recipe {
+    pub inputs: Vec<(DType, Role)>,
+    /// Each follows its arguments, and the last is the result.
+    pub values: Vec<(Value, DType)>,
+    pub row: Row,
+    /// Whether the results bypass the cache. Each row of them is then whole lines.
+    pub streams: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Value {
+    Input(usize),
+    Constant(u64),
+    Apply(Function, SmallVec<[usize; 4]>),
+}
+
+/// How an input lies along a row.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Role {
+    /// Contiguous. If `fetched`, it is likely in no cache, and is asked for ahead.
+    Dense { fetched: bool },
+    /// The same `period` elements over and over: other ones in each row, unless `fixed`.
+    Repeated { period: usize, fixed: bool },
+}
+
+/// How a row is cut into vectors. The last goes back over others, so that none is partial.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Row {
+    pub lanes: usize,
+    /// Whether a loop over blocks comes first.
+    has_blocks: bool,
+    /// The vectors after those blocks: from one to a block.
+    rest: usize,
+}
+
+impl Row {
+    /// That of `width` elements, with at most `lanes` to a vector.
+    pub fn new(width: usize, lanes: usize) -> Self {
+        let lanes = lanes.min(1 << width.ilog2());
+        let vectors = width.div_ceil(lanes);
+        Self {
+            lanes,
+            has_blocks: vectors > BLOCK,
+            rest: (vectors - 1) % BLOCK + 1,
+        }
+    }
+}
