@@ -24,6 +24,7 @@ struct Readme;
 
 mod array;
 mod axes;
+mod counter;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;

@@ -6,7 +6,6 @@ use crate::expr::node::Term;
 use crate::tape::Tape;
 use crate::{Error, Site};
 use std::mem::MaybeUninit;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// Where the values of the roots go.
 pub(crate) enum Outputs<'a> {
@@ -133,7 +132,7 @@ impl<B: Backend> Runtime<B> {
     ) -> Result<(), Stop> {
         // SAFETY: the caller's promise.
         unsafe { self.backend.launch(&step.kernel, slots, scalars)? };
-        self.launches.fetch_add(1, Relaxed);
+        self.launches.add(1);
         Ok(())
     }
 

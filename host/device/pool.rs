@@ -1,11 +1,11 @@
 //! A bounded free list, which spares warm calls the driver and the page faults.
 
 use super::{Backend, Stats};
+use crate::counter::Counter;
 use crate::{Error, Result};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The address of every empty buffer.
 const EMPTY: usize = 256;
@@ -15,10 +15,10 @@ const SMALL: usize = 32 << 10;
 
 pub(crate) struct Pool {
     state: Mutex<State>,
-    /// A free block of each small class, or 0, to be had without the lock. `state` counts it as held.
-    spares: [AtomicUsize; class_of(SMALL).0 + 1],
+    /// Free blocks of each small class, or 0, to be had without the lock. `state` counts them as held.
+    spares: [[Counter; 2]; class_of(SMALL).0 + 1],
     poison: AtomicBool,
-    allocated: AtomicU64,
+    allocated: Counter,
 }
 
 struct State {
@@ -90,9 +90,9 @@ impl Pool {
                 held: 0,
                 pooled: 0,
             }),
-            spares: [const { AtomicUsize::new(0) }; _],
+            spares: [const { [const { Counter::new(0) }; _] }; _],
             poison: AtomicBool::new(false),
-            allocated: AtomicU64::new(0),
+            allocated: Counter::new(0),
         }
     }
 
@@ -101,11 +101,17 @@ impl Pool {
     pub fn take(&self, backend: &impl Backend, bytes: u128) -> Result<usize> {
         if (1..=SMALL as u128).contains(&bytes)
             && let (class, size) = class_of(bytes as usize)
-            && let address @ 1.. = self.spares[class].swap(0, Acquire)
+            && let Some(address) = self.take_spare(class)
         {
             return self.hand_out(backend, address, size, true);
         }
         self.take_listed(backend, bytes)
+    }
+
+    #[inline(always)]
+    fn take_spare(&self, class: usize) -> Option<usize> {
+        let spare = self.spares[class].iter().find(|spare| spare.get() != 0)?;
+        Some(spare.swap(0) as usize).filter(|&address| address != 0)
     }
 
     #[inline(never)]
@@ -145,7 +151,7 @@ impl Pool {
         size: usize,
         recycled: bool,
     ) -> Result<usize> {
-        self.allocated.fetch_add(size as u64, Relaxed);
+        self.allocated.add(size as i64);
         if recycled && self.poison.load(Relaxed) {
             // SAFETY: the block is of that size, and is no longer anyone else's.
             unsafe {
@@ -174,7 +180,9 @@ impl Pool {
             return;
         }
         if bytes <= SMALL {
-            address = self.spares[class_of(bytes).0].swap(address, AcqRel);
+            let [first, second] = &self.spares[class_of(bytes).0];
+            let spare = if first.get() == 0 { first } else { second };
+            address = spare.swap(address as u64) as usize;
         }
         if address != 0 {
             self.list(backend, address, bytes);
@@ -200,8 +208,10 @@ impl Pool {
     pub fn trim(&self, backend: &impl Backend) -> Result<()> {
         backend.synchronize()?;
         for size in small_sizes() {
-            if let address @ 1.. = self.spares[class_of(size).0].swap(0, Acquire) {
-                self.list(backend, address, size);
+            for spare in &self.spares[class_of(size).0] {
+                if let address @ 1.. = spare.swap(0) {
+                    self.list(backend, address as usize, size);
+                }
             }
         }
         self.shrink(backend, 0)
@@ -226,12 +236,16 @@ impl Pool {
 
     pub fn stats(&self) -> Stats {
         let state = self.state.lock();
-        let is_spare = |&size: &usize| self.spares[class_of(size).0].load(Relaxed) != 0;
-        let spare: usize = small_sizes().filter(is_spare).sum();
+        let spares = |size: usize| {
+            self.spares[class_of(size).0]
+                .iter()
+                .filter(|spare| spare.get() != 0)
+        };
+        let spare: usize = small_sizes().map(|size| size * spares(size).count()).sum();
         Stats {
             bytes_held: state.held - spare,
             bytes_pooled: state.pooled + spare,
-            bytes_allocated: self.allocated.load(Relaxed),
+            bytes_allocated: self.allocated.get(),
             ..Stats::default()
         }
     }

@@ -3,13 +3,13 @@
 use super::Stats;
 use super::pool::Pool;
 use crate::Result;
+use crate::counter::Counter;
 use crate::expr::node::Term;
 use crate::plan::{Plan, Step};
 use crate::tape::{PACK_BYTES, Tape};
 use lru::LruCache;
 use parking_lot::Mutex;
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 /// The most plans that a device keeps.
@@ -54,7 +54,7 @@ pub(crate) trait Backend: std::fmt::Display {
 
 pub(crate) struct Runtime<B: Backend> {
     plans: LazyLock<Mutex<Plans<B::Kernel>>>,
-    pub(super) launches: AtomicU64,
+    pub(super) launches: Counter,
     pub pool: Pool,
     pub backend: B,
 }
@@ -91,7 +91,7 @@ impl<B: Backend> Runtime<B> {
                     words: 0,
                 })
             }),
-            launches: AtomicU64::new(0),
+            launches: Counter::new(0),
             pool: Pool::new(),
             backend,
         }
@@ -99,7 +99,7 @@ impl<B: Backend> Runtime<B> {
 
     pub fn stats(&self) -> Stats {
         let (compilations, modules) = self.backend.compiled();
-        let (launches, plans) = (self.launches.load(Relaxed), self.plans.lock().cache.len());
+        let (launches, plans) = (self.launches.get(), self.plans.lock().cache.len());
         Stats {
             launches,
             compilations,

@@ -4,14 +4,13 @@
 //! registers, and each thread keeps the nodes that it frees, to use again.
 
 use super::node::{Kind, Node};
+use crate::counter::Counter;
 use crate::{Error, Shape, Site};
 use evenkeel_kernels::DType;
 use std::cell::Cell;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 /// The most free nodes that a thread keeps.
 const SPARES: usize = 256;
@@ -33,7 +32,7 @@ enum Tag {
 
 /// A node on the heap. It is initialised while there are references to it.
 struct Slot {
-    references: AtomicUsize,
+    references: Counter,
     /// The next in a list of slots that have no references.
     next: Link,
     node: MaybeUninit<Node>,
@@ -98,7 +97,7 @@ impl Draft {
         #[cold]
         fn allocate() -> NonNull<Slot> {
             NonNull::from(Box::leak(Box::new(Slot {
-                references: AtomicUsize::new(0),
+                references: Counter::new(0),
                 next: None,
                 node: MaybeUninit::uninit(),
             })))
@@ -113,7 +112,7 @@ impl Draft {
         let mut slot = spare.unwrap_or_else(allocate);
         // SAFETY: nothing else refers to a slot that was spare or is new.
         let fresh = unsafe { slot.as_mut() };
-        *fresh.references.get_mut() = 1;
+        fresh.references = Counter::new(1);
         fresh.node.write(Node::new(site, dtype, shape));
         Self(slot)
     }
@@ -180,7 +179,7 @@ impl Term {
     }
 
     #[inline(always)]
-    fn shared(&self) -> Option<(&AtomicUsize, &Node)> {
+    fn shared(&self) -> Option<(&Counter, &Node)> {
         // SAFETY: this term's reference keeps the slot alive and initialised, and others only read it.
         self.slot().map(|slot| unsafe {
             let slot = slot.as_ref();
@@ -214,7 +213,7 @@ impl Term {
     #[inline(always)]
     pub fn is_shared(&self) -> bool {
         self.shared()
-            .is_some_and(|(references, _)| references.load(Acquire) > 1)
+            .is_some_and(|(references, _)| references.get() > 1)
     }
 
     /// Gives up this term's reference, and returns its slot if that was the last.
@@ -227,7 +226,7 @@ impl Term {
         // SAFETY: the reference keeps the slot alive until it is given up, by the last access here.
         let references = unsafe { &(*slot.as_ptr()).references };
         // Nothing can be cloning the only reference, so it needs no atomic change.
-        (references.load(Acquire) == 1 || references.fetch_sub(1, AcqRel) == 1).then_some(slot)
+        (references.get() == 1 || references.add(-1) == 1).then_some(slot)
     }
 }
 
@@ -243,11 +242,9 @@ impl From<Error> for Term {
 impl Clone for Term {
     #[inline(always)]
     fn clone(&self) -> Self {
-        if let Some((references, _)) = self.shared()
-            && references.fetch_add(1, Relaxed) > isize::MAX as usize
-        {
-            // Only leaked clones could count so high, and wrapping would free a live node.
-            std::process::abort();
+        // Leaked clones would take centuries to wrap 64 bits.
+        if let Some((references, _)) = self.shared() {
+            references.add(1);
         }
         Self { ..*self }
     }
