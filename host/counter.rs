@@ -24,10 +24,17 @@ thread_local! {
     static ROLE: Cell<Role> = const { Cell::new(Role::Unknown) };
 }
 
-/// Whether a second thread has come.
-static SHARED: AtomicBool = AtomicBool::new(false);
-/// Whether the first thread may be between a load and its store.
-static CHANGING: AtomicBool = AtomicBool::new(false);
+struct Flags {
+    /// Whether a second thread has come.
+    shared: AtomicBool,
+    /// Whether the first thread may be between a load and its store.
+    changing: AtomicBool,
+}
+
+static FLAGS: Flags = Flags {
+    shared: AtomicBool::new(false),
+    changing: AtomicBool::new(false),
+};
 
 impl Counter {
     pub const fn new(value: u64) -> Self {
@@ -58,20 +65,21 @@ impl Counter {
     fn alone(&self, change: impl FnOnce(u64) -> u64) -> Option<u64> {
         let role = ROLE.get();
         if role != Role::First {
+            std::hint::cold_path();
             if role == Role::Unknown {
                 arrive();
             }
             return None;
         }
-        CHANGING.store(true, Relaxed);
+        FLAGS.changing.store(true, Relaxed);
         // With the barrier in `arrive`, either that sees the store above, or this sees its own.
         compiler_fence(SeqCst);
-        let before = (!SHARED.load(Relaxed)).then(|| {
+        let before = (!FLAGS.shared.load(Relaxed)).then(|| {
             let before = self.0.load(Relaxed);
             self.0.store(change(before), Release);
             before
         });
-        CHANGING.store(false, Release);
+        FLAGS.changing.store(false, Release);
         before
     }
 }
@@ -87,9 +95,9 @@ fn arrive() {
         return ROLE.set(Role::First);
     }
     SHARING.call_once(|| {
-        SHARED.store(true, Relaxed);
+        FLAGS.shared.store(true, Relaxed);
         barrier::on_every_core();
-        while CHANGING.load(Acquire) {
+        while FLAGS.changing.load(Acquire) {
             std::thread::yield_now();
         }
     });

@@ -181,3 +181,11 @@ pub enum Error {
     #[error("{site}: {problem}")]
     Sharing { site: Site, problem: &'static str },
 }
+
+/// Quick paths box their errors, so that what they return fits in registers.
+#[doc(hidden)]
+impl From<Box<Error>> for Error {
+    fn from(error: Box<Error>) -> Self {
+        *error
+    }
+}

@@ -1,9 +1,9 @@
 //! Evaluation: expression, to plan, to device.
 
-use crate::device::{Outputs, Stop, evaluate};
+use crate::device::{Outputs, Stop, evaluate, evaluate_again};
 use crate::expr::node::{Kind, Node, Term, mismatch};
 use crate::expr::walk::{Event, walk};
-use crate::{Array, Element, Error, Expr, Result, Site};
+use crate::{Array, Device, Element, Error, Expr, Result, Site};
 use std::mem::MaybeUninit;
 use std::panic::Location;
 
@@ -14,17 +14,33 @@ pub(crate) fn run(roots: &[&Term], outputs: Outputs) -> Result<()> {
 
 /// [`run`] for one root, to an array or else a mistake. This much is all in registers.
 fn run_to_array(root: &Term, op: &'static str, location: &'static Location) -> Term {
-    let (site, mut results) = (Site { op, location }, [Term::scalar(false)]);
-    if let Err(stop) = evaluate(&[root], Outputs::Arrays(site, &mut results)) {
-        return error_of(stop, &[root]).into();
+    #[inline(never)]
+    fn by_tape(root: &Term, op: &'static str, location: &'static Location) -> Term {
+        let (site, mut results) = (Site { op, location }, [Term::scalar(false)]);
+        if let Err(stop) = evaluate(&[root], Outputs::Arrays(site, &mut results)) {
+            return error_of(stop, &[root]).into();
+        }
+        let [result] = results;
+        result
     }
-    let [result] = results;
-    result
+    // SAFETY: the buffer is new, and of the result's bytes.
+    let again = unsafe {
+        evaluate_again(
+            root,
+            #[inline(always)]
+            |bytes| Term::allocated(Site { op, location }, &Device::CPU, bytes, root).ok(),
+        )
+    };
+    again.unwrap_or_else(|| by_tape(root, op, location))
 }
 
-/// [`run`] for one root, to the host's memory.
-fn run_to_host(root: &Term, bytes: &mut [MaybeUninit<u8>]) -> Result<(), Stop> {
-    evaluate(&[root], Outputs::Host(bytes))
+/// [`run`] for one root, to the host's memory, which is aligned for it and as long.
+fn run_to_host(root: &Term, bytes: &mut [MaybeUninit<u8>]) -> Result<()> {
+    // SAFETY: those bytes are borrowed, and fit the result.
+    match unsafe { evaluate_again(root, |_| Some(((), bytes.as_mut_ptr() as usize))) } {
+        Some(()) => Ok(()),
+        None => run(&[root], Outputs::Host(bytes)),
+    }
 }
 
 #[cold]
@@ -128,7 +144,7 @@ impl<T: Element> Expr<T> {
         };
         match self.term.buffer() {
             Some(buffer) => buffer.read(bytes),
-            None => run_to_host(&self.term, bytes).map_err(|stop| error_of(stop, &[&self.term])),
+            None => run_to_host(&self.term, bytes),
         }
     }
 }

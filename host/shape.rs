@@ -26,7 +26,7 @@ pub(crate) type Dims = SmallVec<[usize; MAX_RANK]>;
 
 impl Shape {
     pub(crate) const SCALAR: Self = Self {
-        dims: [1; MAX_RANK],
+        dims: [0; MAX_RANK],
         rank: 0,
         packed: 1,
     };
@@ -68,7 +68,7 @@ impl Shape {
     }
 
     #[inline(always)]
-    fn set_trusted(&mut self, sizes: impl IntoIterator<Item = usize>) {
+    pub(crate) fn set_trusted(&mut self, sizes: impl IntoIterator<Item = usize>) {
         let (mut rank, mut packed, mut all) = (0, 1u64, 0);
         for size in sizes {
             self.dims[rank] = size;
@@ -105,6 +105,36 @@ impl Shape {
     #[inline]
     pub fn size(&self) -> usize {
         self.iter().product()
+    }
+
+    /// The [`packed`](Self::packed) form that two others broadcast to, or 0 if either is 0, or they do not.
+    #[inline(always)]
+    pub(crate) fn broadcast_packed(mut left: u64, mut right: u64) -> u64 {
+        const SIZE: u64 = (1 << SIZE_BITS) - 1;
+        let (mut fits, mut sizes, mut shift) = (left != 0 && right != 0 && usize::BITS == 64, 0, 0);
+        // Past its rank, a shape's leading 1 is a size that broadcasts.
+        while (left | right) > 1 {
+            let (a, b) = (left & SIZE, right & SIZE);
+            let size = if a == 1 { b } else { a };
+            fits &= (b == 1) | (b == size);
+            sizes |= size << shift;
+            (left, right, shift) = (
+                (left >> SIZE_BITS).max(1),
+                (right >> SIZE_BITS).max(1),
+                shift + SIZE_BITS,
+            );
+        }
+        if fits { sizes | 1 << shift } else { 0 }
+    }
+
+    /// Becomes the shape with a [`packed`](Self::packed) form that is not 0.
+    #[inline(always)]
+    pub(crate) fn set_packed(&mut self, packed: u64) {
+        (self.rank, self.packed) = ((packed.ilog2() / SIZE_BITS) as usize, packed);
+        let mut rest = packed;
+        for size in self.dims[..self.rank].iter_mut().rev() {
+            (*size, rest) = ((rest % (1 << SIZE_BITS)) as usize, rest >> SIZE_BITS);
+        }
     }
 
     /// Becomes the shape that two broadcast to.
@@ -245,8 +275,10 @@ pub(crate) struct View {
 
 impl View {
     /// The whole of an array, in order.
+    #[inline(always)]
     pub fn of(shape: &[usize]) -> Self {
-        let mut axes: SmallVec<[(usize, isize); 4]> = shape.iter().map(|&size| (size, 0)).collect();
+        let mut axes = SmallVec::<[(usize, isize); 4]>::new();
+        shape.iter().for_each(|&size| axes.push((size, 0)));
         let mut stride = 1;
         for axis in axes.iter_mut().rev() {
             axis.1 = stride;
@@ -279,6 +311,7 @@ impl View {
     }
 
     /// The same elements in the same order, over the fewest axes.
+    #[inline(always)]
     pub fn merged(&self) -> Self {
         let mut axes: SmallVec<[(usize, isize); 4]> = SmallVec::new();
         for &(size, stride) in self.axes.iter().filter(|axis| axis.0 != 1) {

@@ -3,14 +3,15 @@
 use crate::expr::node::{Kind, Node, Term};
 use crate::expr::walk::{Event, walk};
 use crate::{Error, Result};
+use arrayvec::ArrayVec;
 use evenkeel_kernels::DType;
 use foldhash::HashMap;
 
 /// The alignment that lets a device use its widest loads.
 pub(crate) const PACK_BYTES: usize = 16;
 
-/// The most that a root can nest, and the most inputs and shared nodes that it can have, to be
-/// recorded by recursion and by searching lists. That is quicker than a [`walk`] and hashing.
+/// The most that a root can nest, and the most inputs, scalars and shared nodes that it can have,
+/// for a [`Scan`].
 const DEPTH: u32 = 64;
 const FEW: usize = 32;
 
@@ -31,61 +32,195 @@ pub(crate) struct Tape {
     pub addresses: Vec<usize>,
     /// Each scalar's bits, in the order met.
     pub scalars: Vec<u64>,
-    /// How many nodes there have been, and the address and number of each that may come again.
-    nodes: usize,
-    shared: Vec<(usize, usize)>,
 }
 
 impl Tape {
     /// Records roots that carry no mistake.
     #[inline(always)]
     pub fn record(&mut self, roots: &[&Term]) -> Result<()> {
-        self.clear();
-        for root in roots {
-            if !self.term(root, roots.len() > 1, DEPTH) {
-                return self.record_any(roots);
-            }
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn clear(&mut self) {
         self.key.clear();
         self.addresses.clear();
         self.scalars.clear();
-        self.shared.clear();
-        self.nodes = 0;
+        let mut scan = Scan::new();
+        for root in roots {
+            if scan
+                .term(&mut self.key, root, roots.len() > 1, DEPTH)
+                .is_none()
+            {
+                return self.record_any(roots);
+            }
+        }
+        // Word by word, as they were just written.
+        scan.addresses
+            .iter()
+            .for_each(|&address| self.addresses.push(address));
+        scan.scalars
+            .iter()
+            .for_each(|&bits| self.scalars.push(bits));
+        Ok(())
     }
 
     #[inline(never)]
     fn record_any(&mut self, roots: &[&Term]) -> Result<()> {
-        self.clear();
+        let Self {
+            key,
+            addresses,
+            scalars,
+        } = self;
+        key.clear();
         let (mut slots, mut placeholder) = (HashMap::default(), None);
-        walk(roots, |event| match event {
-            Event::Scalar(dtype, bits) => self.scalar(dtype, bits),
-            Event::Input(node, address) => {
-                let slot = *slots.entry(address).or_insert(self.addresses.len());
-                self.input(node, address, slot);
-            }
-            Event::Repeat(number) => self.repeat(number),
-            Event::Node(node) if let Kind::Placeholder = node.kind => {
-                placeholder.get_or_insert(node.site);
-            }
-            Event::Node(node) => _ = self.node(node),
+        walk(roots, |event| {
+            match event {
+                Event::Scalar(dtype, bits) => {
+                    scalars.push(bits);
+                    key.scalar(dtype)
+                }
+                Event::Input(node, address) => {
+                    let slot = *slots.entry(address).or_insert_with(|| {
+                        addresses.push(address);
+                        addresses.len() - 1
+                    });
+                    key.input(node, address, slot)
+                }
+                Event::Repeat(number) => key.repeat(number),
+                Event::Node(node) if let Kind::Placeholder = node.kind => {
+                    placeholder.get_or_insert(node.site);
+                    None
+                }
+                Event::Node(node) => key.node(node),
+            };
         });
         placeholder.map_or(Ok(()), |site| Err(Error::Placeholder { site }))
     }
+}
 
-    /// Records a term, unless it is past the limits or has a placeholder. A node with one reference
-    /// comes once, unless it is one of `several` roots.
+/// A place in a key that is being written, or compared. Each method moves past some words, unless
+/// they differ.
+trait Key: Sized {
+    fn word(self, word: u64) -> Option<Self>;
+
     #[inline(always)]
-    fn term(&mut self, term: &Term, several: bool, depth: u32) -> bool {
+    fn scalar(self, dtype: DType) -> Option<Self> {
+        self.word(tag::SCALAR | (dtype as u64) << 2)
+    }
+
+    fn repeat(self, number: usize) -> Option<Self> {
+        self.word(tag::REPEAT | (number as u64) << 2)
+    }
+
+    /// `slot` is the position of the address among those met.
+    #[inline(always)]
+    fn input(self, node: &Node, address: usize, slot: usize) -> Option<Self> {
+        let aligned = u64::from(address.is_multiple_of(PACK_BYTES));
+        // Data and its reshapes have the same low bits in their codes.
+        let code = node.code & Node::CODE_WITHOUT_INPUTS;
+        self.word(tag::INPUT | aligned << 2 | code << 3 | (slot as u64) << 32)?
+            .layout(node)
+    }
+
+    /// A placeholder has no words.
+    #[inline(always)]
+    fn node(self, node: &Node) -> Option<Self> {
+        let key = self.word(tag::NODE | node.code << 2)?;
+        if node.is_plain() {
+            Some(key)
+        } else {
+            key.details(node)
+        }
+    }
+
+    #[inline(never)]
+    fn details(self, node: &Node) -> Option<Self> {
+        match &node.kind {
+            Kind::Placeholder => None,
+            Kind::View(view) => self.layout(node)?.word(view.offset as u64),
+            _ => self.layout(node),
+        }
+    }
+
+    /// A node's sizes, and its strides if it is a view.
+    #[inline(always)]
+    fn layout(self, node: &Node) -> Option<Self> {
+        let key = self.word(node.shape.packed())?;
+        if node.shape.packed() == 0 || matches!(node.kind, Kind::View(_)) {
+            return key.long_layout(node);
+        }
+        Some(key)
+    }
+
+    #[inline(never)]
+    fn long_layout(mut self, node: &Node) -> Option<Self> {
+        if node.shape.packed() == 0 {
+            self = node
+                .shape
+                .iter()
+                .try_fold(self, |key, &size| key.word(size as u64))?;
+        }
+        if let Kind::View(view) = &node.kind {
+            self = self.word(view.axes.len() as u64)?;
+            for &(size, stride) in &view.axes {
+                self = self.word(size as u64)?.word(stride as u64)?;
+            }
+        }
+        Some(self)
+    }
+}
+
+impl Key for &mut Vec<u64> {
+    #[inline(always)]
+    fn word(self, word: u64) -> Option<Self> {
+        self.push(word);
+        Some(self)
+    }
+}
+
+impl Key for &[u64] {
+    #[inline(always)]
+    fn word(self, word: u64) -> Option<Self> {
+        let (&first, rest) = self.split_first()?;
+        (first == word).then_some(rest)
+    }
+}
+
+/// Goes over a small expression by recursion and by searching lists, which is quicker than a
+/// [`walk`] and hashing. It gives up at its limits, or at a placeholder.
+pub(crate) struct Scan {
+    /// As in a [`Tape`].
+    pub addresses: ArrayVec<usize, FEW>,
+    pub scalars: ArrayVec<u64, FEW>,
+    /// How many nodes there have been, and the address and number of each that may come again.
+    nodes: usize,
+    shared: ArrayVec<(usize, usize), FEW>,
+}
+
+impl Scan {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self {
+            addresses: ArrayVec::new(),
+            scalars: ArrayVec::new(),
+            nodes: 0,
+            shared: ArrayVec::new(),
+        }
+    }
+
+    /// Whether a root has this key. If so, this new scan has found all that is in it.
+    #[inline(always)]
+    pub fn has_key(&mut self, root: &Term, key: &[u64]) -> bool {
+        let rest = match root.node() {
+            Some(node) if node.address.is_none() => self.computed(key, node, DEPTH),
+            _ => self.term(key, root, false, DEPTH),
+        };
+        rest.is_some_and(<[u64]>::is_empty)
+    }
+
+    /// A node with one reference comes once, unless it is one of `several` roots.
+    #[inline(always)]
+    fn term<K: Key>(&mut self, key: K, term: &Term, several: bool, depth: u32) -> Option<K> {
         let Some(node) = term.node() else {
-            term.bits()
-                .into_iter()
-                .for_each(|(dtype, bits)| self.scalar(dtype, bits));
-            return true;
+            let (dtype, bits) = term.bits()?;
+            self.scalars.try_push(bits).ok()?;
+            return key.scalar(dtype);
         };
         match node.address {
             Some(address) => {
@@ -97,105 +232,39 @@ impl Tape {
                 {
                     slot += 1;
                 }
-                self.input(node, address, slot);
-                slot < FEW
+                if slot == self.addresses.len() {
+                    self.addresses.try_push(address).ok()?;
+                }
+                key.input(node, address, slot)
             }
-            None if several || term.is_shared() => self.shared_node(node, depth),
-            None => self.computed(node, depth),
+            None if several || term.is_shared() => self.shared_node(key, node, depth),
+            None => self.inner_node(key, node, depth),
         }
     }
 
-    #[inline(never)]
-    fn computed(&mut self, node: &Node, depth: u32) -> bool {
+    #[inline(always)]
+    fn computed<K: Key>(&mut self, mut key: K, node: &Node, depth: u32) -> Option<K> {
+        let depth = depth.checked_sub(1)?;
         for input in &node.inputs {
-            if depth == 0 || !self.term(input, false, depth - 1) {
-                return false;
-            }
+            key = self.term(key, input, false, depth)?;
         }
         self.nodes += 1;
-        self.node(node)
+        key.node(node)
     }
 
     #[inline(never)]
-    fn shared_node(&mut self, node: &Node, depth: u32) -> bool {
+    fn inner_node<K: Key>(&mut self, key: K, node: &Node, depth: u32) -> Option<K> {
+        self.computed(key, node, depth)
+    }
+
+    #[inline(never)]
+    fn shared_node<K: Key>(&mut self, key: K, node: &Node, depth: u32) -> Option<K> {
         let address = (&raw const *node).addr();
         if let Some(&(_, number)) = self.shared.iter().find(|entry| entry.0 == address) {
-            self.repeat(number);
-            return true;
+            return key.repeat(number);
         }
-        self.computed(node, depth) && {
-            self.shared.push((address, self.nodes - 1));
-            self.shared.len() <= FEW
-        }
-    }
-
-    #[inline(always)]
-    fn scalar(&mut self, dtype: DType, bits: u64) {
-        self.key.push(tag::SCALAR | (dtype as u64) << 2);
-        self.scalars.push(bits);
-    }
-
-    fn repeat(&mut self, number: usize) {
-        self.key.push(tag::REPEAT | (number as u64) << 2);
-    }
-
-    /// `slot` is the position of the address among those met, or the next.
-    #[inline(always)]
-    fn input(&mut self, node: &Node, address: usize, slot: usize) {
-        if slot == self.addresses.len() {
-            self.addresses.push(address);
-        }
-        let aligned = u64::from(address.is_multiple_of(PACK_BYTES));
-        // Data and its reshapes have the same low bits in their codes.
-        let code = node.code & Node::CODE_WITHOUT_INPUTS;
-        self.shaped(
-            tag::INPUT | aligned << 2 | code << 3 | (slot as u64) << 32,
-            node,
-        );
-    }
-
-    /// Says whether the node has values.
-    #[inline(always)]
-    fn node(&mut self, node: &Node) -> bool {
-        let word = tag::NODE | node.code << 2;
-        if !node.is_plain() {
-            return self.details(word, node);
-        }
-        self.key.push(word);
-        true
-    }
-
-    #[inline(never)]
-    fn details(&mut self, word: u64, node: &Node) -> bool {
-        self.shaped(word, node);
-        if let Kind::View(view) = &node.kind {
-            self.key.push(view.offset as u64);
-        }
-        !matches!(node.kind, Kind::Placeholder)
-    }
-
-    /// A node's word and its sizes, and its strides if it is a view.
-    #[inline(always)]
-    fn shaped(&mut self, word: u64, node: &Node) {
-        self.key.extend_from_slice(&[word, node.shape.packed()]);
-        if node.shape.packed() == 0 || matches!(node.kind, Kind::View(_)) {
-            self.long_layout(node);
-        }
-    }
-
-    #[inline(never)]
-    fn long_layout(&mut self, node: &Node) {
-        if node.shape.packed() == 0 {
-            node.shape
-                .iter()
-                .for_each(|&size| self.key.push(size as u64));
-        }
-        if let Kind::View(view) = &node.kind {
-            self.key.push(view.axes.len() as u64);
-            for &(size, stride) in &view.axes {
-                self.key.push(size as u64);
-                self.key.push(stride as u64);
-            }
-        }
+        let key = self.inner_node(key, node, depth)?;
+        self.shared.try_push((address, self.nodes - 1)).ok()?;
+        Some(key)
     }
 }

@@ -33,7 +33,7 @@ impl<T: Element> Array<T> {
             shown = Expr::new(
                 shown
                     .term
-                    .viewed_as(site, &ends, shape.with(axis, 2 * EDGE)),
+                    .viewed_as(site, &ends, &shape.with(axis, 2 * EDGE)),
             );
         }
         shown.to_vec()

@@ -101,7 +101,7 @@ impl<T: Element> Array<T> {
                 Kind::Write,
                 T::DTYPE,
                 part,
-                smallvec![array.term.viewed_as(site, &view, part), value],
+                smallvec![array.term.viewed_as(site, &view, &part), value],
             )
         };
         write(self, value.clone()).check()?;
@@ -166,7 +166,7 @@ impl<T: Number> Array<T> {
         let values = fitted(site, values, &slices)?;
         let totals = |start: Term, indices: Term, values: Term| {
             let inputs = [start, indices, values];
-            let sums = Term::build_in_place(site, T::DTYPE, inputs, |inputs, shape| {
+            let sums = Term::build_in_place(site, T::DTYPE, inputs, |inputs, shape, _| {
                 *shape = *inputs[0].shape();
                 Ok(Kind::Scatter(axis as u8))
             });

@@ -10,7 +10,7 @@ use evenkeel_kernels::simd::fold;
 use evenkeel_kernels::simd::memory::LINE;
 
 /// The most scratch of a small step, which takes it from the stack.
-pub(super) const SMALL_SCRATCH: usize = 1024;
+pub(super) const SMALL_SCRATCH: usize = 16 << 10;
 
 /// A number for each of a kernel's [`Cut`]s.
 pub(super) type Point = [usize; limits::DIMS];
@@ -45,18 +45,19 @@ pub(super) struct Staged {
 }
 
 /// Where an access starts: some bytes into a slot, or at a position that is in none.
-pub(super) struct Origin(Option<usize>, isize);
+pub(super) struct Origin(usize, isize);
 
 impl Origin {
     pub fn of(access: &Access) -> Self {
-        Self(access.slot, access.offset.wrapping_mul(unit(access)))
+        Self(
+            access.slot.unwrap_or(usize::MAX),
+            access.offset.wrapping_mul(unit(access)),
+        )
     }
 
     #[inline(always)]
     pub fn among(&self, slots: &[usize]) -> usize {
-        self.0
-            .map_or(0, |slot| slots[slot])
-            .wrapping_add_signed(self.1)
+        (slots.get(self.0).unwrap_or(&0)).wrapping_add_signed(self.1)
     }
 }
 

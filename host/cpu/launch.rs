@@ -2,7 +2,7 @@
 
 use super::compile::Accumulator;
 use super::kernel::{Cut, Kernel, Origin, Point, SMALL_SCRATCH, Staged};
-use super::program::{FIRST, Frame, base};
+use super::program::{FIRST, Frame, Program, base};
 use super::threads;
 use crate::plan::DimSet;
 use crate::{Device, Result};
@@ -26,24 +26,58 @@ impl Kernel {
     /// As for `Backend::launch`.
     #[inline(always)]
     pub unsafe fn launch(&self, slots: &[usize], scalars: &[u64]) -> Result<()> {
-        let launch = Launch {
-            kernel: self,
-            slots,
-            scalars,
-        };
+        /// Taking more than a page of the stack takes time.
+        const PAGE: usize = 2 << 10;
         // SAFETY: the caller's promise. A small step is one tile, whose registers fit that scratch.
         unsafe {
             match &self.small {
-                Some(program) => {
-                    let mut scratch = [Line(MaybeUninit::uninit()); SMALL_SCRATCH / LINE];
-                    let mut frame = Frame::first();
-                    launch.place(&mut frame, scratch.as_mut_ptr() as usize);
-                    program.run(&frame);
-                    Ok(())
+                Some(program) if program.scratch <= PAGE => {
+                    self.on_stack::<{ PAGE / LINE }>(program, slots, scalars)
                 }
-                None => launch.run(),
+                Some(program) => self.on_more_stack(program, slots, scalars),
+                None => {
+                    return Launch {
+                        kernel: self,
+                        slots,
+                        scalars,
+                    }
+                    .run();
+                }
             }
         }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for `Backend::launch`, with the whole step's program, whose scratch is at most so many lines.
+    #[inline(always)]
+    unsafe fn on_stack<const LINES: usize>(
+        &self,
+        program: &Program,
+        slots: &[usize],
+        scalars: &[u64],
+    ) {
+        let (mut scratch, mut frame) = (
+            MaybeUninit::<[Line; LINES]>::uninit(),
+            MaybeUninit::uninit(),
+        );
+        let frame = Frame::first(&mut frame);
+        Launch {
+            kernel: self,
+            slots,
+            scalars,
+        }
+        .place(frame, scratch.as_mut_ptr() as usize);
+        // SAFETY: the caller's promise.
+        unsafe { program.run(frame) };
+    }
+
+    /// # Safety
+    /// As for [`on_stack`](Self::on_stack), with any small program.
+    #[inline(never)]
+    unsafe fn on_more_stack(&self, program: &Program, slots: &[usize], scalars: &[u64]) {
+        // SAFETY: the caller's promise.
+        unsafe { self.on_stack::<{ SMALL_SCRATCH / LINE }>(program, slots, scalars) }
     }
 }
 
@@ -82,10 +116,11 @@ impl Launch<'_> {
         let kernel = self.kernel;
         let mut lines = SCRATCH.try_with(Cell::take).unwrap_or_default();
         lines.reserve_exact(kernel.scratch / LINE);
-        let (scratch, mut frame) = (lines.as_mut_ptr() as usize, Frame::first());
+        let (scratch, mut frame) = (lines.as_mut_ptr() as usize, MaybeUninit::uninit());
+        let frame = Frame::first(&mut frame);
         frame.set(base::STATES, scratch + kernel.states.1);
-        self.place(&mut frame, scratch + kernel.states.1 + kernel.states.0);
-        body(&mut frame, scratch);
+        self.place(frame, scratch + kernel.states.1 + kernel.states.0);
+        body(frame, scratch);
         if kernel.streams {
             end_streaming();
         }

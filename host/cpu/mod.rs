@@ -6,6 +6,7 @@ mod kernel;
 mod launch;
 pub(crate) mod memory;
 mod program;
+mod streaming;
 mod threads;
 mod tiling;
 

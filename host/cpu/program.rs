@@ -1,6 +1,7 @@
 //! The loops that compute one tile.
 
 use super::jit::Code;
+use super::streaming::Streaming;
 use crate::plan::DimSet;
 use evenkeel_kernels::claim::{VACANT, claim};
 use evenkeel_kernels::simd::copy::Copier;
@@ -50,8 +51,8 @@ pub(super) enum Kind {
     Map(map::Loop),
     /// `(results, inputs..)`, and then any room to spill.
     Fused(Code),
-    /// The same in rows of whole lines, which bypass the cache if they are aligned.
-    Streaming { streaming: Code, cached: Code },
+    /// The same, with results that bypass the cache.
+    Streaming(Box<Streaming>),
     /// `(to, from)`.
     Copy(Copier),
     /// `(to, from)`: rows of this many bytes, which are this many bytes apart in `to`.
@@ -91,14 +92,14 @@ pub(super) struct Program {
 }
 
 impl Frame {
-    /// That of a first tile, with no bases yet.
+    /// That of a first tile, with no bases yet. Made by value, it would have them all cleared.
     #[inline(always)]
-    pub fn first() -> Self {
-        Self {
-            bases: [MaybeUninit::uninit(); _],
-            moved: FIRST,
-            result: 0,
-            item: 0,
+    pub fn first(place: &mut MaybeUninit<Self>) -> &mut Self {
+        let frame = place.as_mut_ptr();
+        // SAFETY: these are all the fields but the bases, which may be uninitialised.
+        unsafe {
+            ((*frame).moved, (*frame).result, (*frame).item) = (FIRST, 0, 0);
+            &mut *frame
         }
     }
 
@@ -170,10 +171,8 @@ impl Loop {
             let at = |index: usize| self.at(index, frame);
             match &self.kind {
                 Kind::Map(_) | Kind::Fused(_) | Kind::Fold { .. } => {}
-                Kind::Streaming { streaming, cached } => {
-                    let is_aligned = at(0).addr().is_multiple_of(memory::LINE);
-                    let code = if is_aligned { streaming } else { cached };
-                    code.run(&self.operands, frame.bases.as_ptr().cast());
+                Kind::Streaming(streaming) => {
+                    streaming.run(&self.operands, frame.bases.as_ptr().cast())
                 }
                 Kind::Copy(copier) => copier.run(at(1), at(0)),
                 &Kind::Stream(bytes, pitch) => {

@@ -4,13 +4,17 @@
 
 use super::compile::is_absorbed;
 use crate::plan::{Access, Action, DimSet, Instruction, Step};
+use evenkeel_kernels::reduce::BATCH;
 use evenkeel_kernels::simd::fold::LANES;
 use evenkeel_kernels::{DType, Function};
 
 /// The bytes of a tile's widest value.
 const TILE_BYTES: usize = 4096;
-/// The same when one loop does all the work, and nothing need stay in the cache.
-const LONE_TILE_BYTES: usize = 64 << 10;
+/// The same when one loop does all the work, and nothing need stay in the cache: the least, and the
+/// most if a task has as many.
+const LONE_TILE_BYTES: [usize; 2] = [64 << 10, 1 << 20];
+/// The same when the results bypass the cache, as they may have to wait in scratch.
+const STREAMED_TILE_BYTES: usize = 128 << 10;
 /// The fewest elements in a row that a cheap loop takes in a turn of its own.
 pub(super) const SHORTEST_ROW: usize = 16;
 /// A task's elements times their cost: enough to be worth handing to a thread.
@@ -29,7 +33,8 @@ const TASK_ITEMS: usize = 128;
 const SHARING: usize = 64;
 /// The rows of a transposed operand that a task copies into the cache at once, if the operand is
 /// likely in the last cache and if not: memory wants longer reads.
-const STAGED_ROWS: [usize; 2] = [32, 128];
+const STAGED_ROWS: usize = 32;
+const STAGED_ROWS_FAR: usize = 128;
 
 pub(super) struct Tiling {
     /// The dimensions of a tile's values, outermost first.
@@ -91,6 +96,14 @@ fn fetched(step: &Step) -> Vec<usize> {
     step.code.iter().filter_map(load).collect()
 }
 
+/// About how many elements a task should have.
+fn task_elements(step: &Step) -> usize {
+    let each_point = (step.code.iter())
+        .filter(|i| i.varies == step.all() || matches!(i.action, Action::Reduce(_)));
+    let cost: usize = each_point.map(|i| i.cost() as usize).sum();
+    (TASK_WORK / cost.max(1)).max(step.size(step.all()) / TASKS)
+}
+
 impl Tiling {
     /// Each task covers the `undivided` dimensions whole. `streams` says if stores bypass the cache.
     pub fn new(step: &Step, undivided: DimSet, streams: bool) -> Self {
@@ -149,7 +162,11 @@ impl Tiling {
                 if self.tile[inner] >= 4 * LANES && !step.reuses_rows() {
                     self.tile[dim] = 1;
                 }
-                let rows = STAGED_ROWS[usize::from(step.size(step.all()) >= 1 << 21)];
+                let rows = if step.size(step.all()) >= 1 << 21 {
+                    STAGED_ROWS_FAR
+                } else {
+                    STAGED_ROWS
+                };
                 self.task[dim] = rows.next_multiple_of(self.tile[dim]).min(step.dims[dim]);
                 self.staged.push((access, dim));
             }
@@ -158,12 +175,7 @@ impl Tiling {
 
     fn grow_task(&mut self, step: &Step) {
         let (all, kept, reduced) = (step.all(), step.kept(), step.reduced);
-        let each_point = step
-            .code
-            .iter()
-            .filter(|i| i.varies == all || matches!(i.action, Action::Reduce(_)));
-        let cost: usize = each_point.map(|i| i.cost() as usize).sum();
-        let wanted = (TASK_WORK / cost.max(1)).max(step.size(all) / TASKS);
+        let wanted = task_elements(step);
 
         let partial = step
             .code
@@ -230,13 +242,29 @@ fn tile(step: &Step, by_rows: bool, streams: bool) -> Vec<usize> {
         .iter()
         .filter(|i| matches!(i.action, Action::Reduce(_)))
         .count();
+    let is_large = step.size(step.all()).saturating_mul(widest) >= FETCHED_BYTES;
+    let is_broadcast = step
+        .accesses
+        .iter()
+        .all(|access| access.varies() != step.all())
+        && loops
+            .clone()
+            .filter(|(_, i)| i.varies == step.all())
+            .count()
+            <= 1;
     let bytes = match (loops.count(), folds) {
-        _ if streams || reduced != 0 && items < LANES => TILE_BYTES,
-        (0 | 1, 0) | (0, 1) => LONE_TILE_BYTES,
+        _ if reduced != 0 && items < LANES => TILE_BYTES,
+        (0 | 1, 0) if streams => STREAMED_TILE_BYTES,
+        _ if streams => TILE_BYTES,
+        (0 | 1, 0) | (0, 1) => task_elements(step)
+            .saturating_mul(widest)
+            .clamp(LONE_TILE_BYTES[0], LONE_TILE_BYTES[1])
+            .next_power_of_two(),
         // Folds that read in place need no registers, so the items can fill L1.
         (0, _) => 4 * TILE_BYTES,
         // Few values leave room for more of each, unless the operands push them out.
-        (..=4, _) if step.size(step.all()).saturating_mul(widest) < FETCHED_BYTES => 2 * TILE_BYTES,
+        _ if is_broadcast && by_rows => TILE_BYTES * if items <= BATCH { 4 } else { 2 },
+        (..=4, _) if !is_large => 2 * TILE_BYTES,
         _ => TILE_BYTES,
     };
     let elements = bytes / widest;

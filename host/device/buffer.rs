@@ -2,7 +2,7 @@
 
 use super::{Backend, Device, on_runtime};
 use crate::expr::node::{Kind, Term};
-use crate::{Result, Shape, Site};
+use crate::{Error, Result, Shape, Site};
 use evenkeel_kernels::DType;
 use std::mem::MaybeUninit;
 
@@ -20,7 +20,7 @@ pub(crate) struct Buffer {
 impl Device {
     /// An uninitialised buffer.
     #[inline(always)]
-    pub(crate) fn allocate(&self, bytes: u128) -> Result<Buffer> {
+    pub(crate) fn allocate(&self, bytes: u128) -> Result<Buffer, Box<Error>> {
         let address = on_runtime!(self, runtime => runtime.pool.take(&runtime.backend, bytes))?;
         Ok(Buffer {
             address,

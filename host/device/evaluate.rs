@@ -4,14 +4,14 @@ use super::runtime::Compiled;
 use super::{Backend, Device, Outputs, Stop};
 use crate::cpu::{Cpu, RUNTIME};
 use crate::expr::node::Term;
-use crate::tape::Tape;
+use crate::tape::{Scan, Tape};
 use std::cell::Cell;
 use std::sync::Arc;
 
 /// The longest key whose tape is kept.
 const KEPT_KEY: usize = 1 << 12;
 /// The most plans that a thread keeps at hand, and the longest key among them.
-const RECENT: usize = 64;
+const RECENT: usize = 256;
 const RECENT_KEY: usize = 256;
 
 struct Workspace {
@@ -48,8 +48,7 @@ impl Workspace {
         }
         let runtime = &RUNTIME;
         let hashes = roots.iter().filter_map(|root| Some(root.node()?.hash));
-        let recent = &mut self.recent
-            [(hashes.fold(0, u64::wrapping_add) >> (u64::BITS - RECENT.ilog2())) as usize];
+        let recent = &mut self.recent[place_of(hashes.fold(0, u64::wrapping_add))];
         let plan = match recent {
             Some(plan) if is_same(&plan.key, &tape.key) => plan,
             _ if tape.key.len() > RECENT_KEY => {
@@ -61,6 +60,11 @@ impl Workspace {
         // SAFETY: the plan's key is that of what was just recorded.
         unsafe { runtime.execute(&Device::CPU, plan, (roots, tape), outputs) }
     }
+}
+
+#[inline(always)]
+fn place_of(hash: u64) -> usize {
+    (hash >> (u64::BITS - RECENT.ilog2())) as usize
 }
 
 /// Word by word: wider loads would wait for the stores that have just written the key.
@@ -79,4 +83,34 @@ pub(crate) fn evaluate(roots: &[&Term], outputs: Outputs) -> Result<(), Stop> {
         let _ = WORKSPACE.try_with(|kept| kept.set(Some(workspace)));
     }
     outcome
+}
+
+/// Runs a root that carries no mistake, if it is on the CPU and has a recent plan that is simple.
+/// Most do, and this takes no tape. `output` gets the result's bytes, and gives what to return and
+/// where to write. On `None`, [`evaluate`] must do it, and reports any failure.
+///
+/// # Safety
+/// The address is aligned and valid for the result, and nothing else uses it.
+#[inline(always)]
+pub(crate) unsafe fn evaluate_again<R>(
+    root: &Term,
+    output: impl FnOnce(u128) -> Option<(R, usize)>,
+) -> Option<R> {
+    let node = root.node().filter(|node| node.home <= Device::CPU.id())?;
+    let again = |kept: &Cell<Option<Box<Workspace>>>| {
+        // SAFETY: only `evaluate` and this thread's end change it, and nothing here leads to either.
+        let workspace = unsafe { &*kept.as_ptr() }.as_deref()?;
+        Some(&raw const **workspace.recent[place_of(node.hash)].as_ref()?)
+    };
+    // SAFETY: as above.
+    let plan = unsafe { &*WORKSPACE.try_with(again).ok()?? };
+    let (bytes, mut scan) = (plan.simple?, Scan::new());
+    if !scan.has_key(root, &plan.key) {
+        return None;
+    }
+    let (result, address) = output(bytes)?;
+    scan.addresses.try_push(address).ok()?;
+    // SAFETY: as in `Runtime::execute`, and the caller's promise.
+    unsafe { RUNTIME.launch(plan.steps.first()?, &scan.addresses, &scan.scalars) }.ok()?;
+    Some(result)
 }

@@ -32,6 +32,12 @@ impl From<Error> for Stop {
     }
 }
 
+impl From<Box<Error>> for Stop {
+    fn from(error: Box<Error>) -> Self {
+        Self::Failed(error)
+    }
+}
+
 impl<B: Backend> Runtime<B> {
     /// Finds the plan of some roots, and runs it on `device`, whose runtime this is.
     ///
@@ -124,7 +130,7 @@ impl<B: Backend> Runtime<B> {
     /// # Safety
     /// As for [`Backend::launch`].
     #[inline(always)]
-    unsafe fn launch(
+    pub(super) unsafe fn launch(
         &self,
         step: &Stage<B::Kernel>,
         slots: &[usize],

@@ -7,7 +7,7 @@ mod pool;
 mod runtime;
 
 pub(crate) use buffer::Buffer;
-pub(crate) use evaluate::evaluate;
+pub(crate) use evaluate::{evaluate, evaluate_again};
 pub(crate) use execute::{Outputs, Stop};
 pub(crate) use runtime::{Backend, Runtime};
 

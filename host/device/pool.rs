@@ -98,7 +98,7 @@ impl Pool {
 
     /// The address of `bytes` uninitialised bytes. If memory is short, it empties the pool and retries.
     #[inline(always)]
-    pub fn take(&self, backend: &impl Backend, bytes: u128) -> Result<usize> {
+    pub fn take(&self, backend: &impl Backend, bytes: u128) -> Result<usize, Box<Error>> {
         if (1..=SMALL as u128).contains(&bytes)
             && let (class, size) = class_of(bytes as usize)
             && let Some(address) = self.take_spare(class)
@@ -115,7 +115,7 @@ impl Pool {
     }
 
     #[inline(never)]
-    fn take_listed(&self, backend: &impl Backend, bytes: u128) -> Result<usize> {
+    fn take_listed(&self, backend: &impl Backend, bytes: u128) -> Result<usize, Box<Error>> {
         let exhausted = || Error::OutOfMemory {
             device: backend.to_string(),
             bytes,
@@ -150,7 +150,7 @@ impl Pool {
         address: usize,
         size: usize,
         recycled: bool,
-    ) -> Result<usize> {
+    ) -> Result<usize, Box<Error>> {
         self.allocated.add(size as i64);
         if recycled && self.poison.load(Relaxed) {
             // SAFETY: the block is of that size, and is no longer anyone else's.

@@ -152,11 +152,11 @@ fn witnesses_of(node: &Node, mut items: Term, axes: u8) -> Witnesses {
         })
     };
     let pair = [items.clone(), items.clone()];
-    let numbers = Term::elementwise(site, Kind::Map(Op::equal), DType::Bool, pair);
+    let numbers = Term::elementwise(site, || Kind::Map(Op::equal), DType::Bool, pair);
     let count = reduce(Reduction::Sum, &numbers);
     if skips_nan(node) {
         let inputs = [numbers, items, Term::from_bits(dtype, 0)];
-        items = Term::elementwise(site, Kind::Select, dtype, inputs);
+        items = Term::elementwise(site, || Kind::Select, dtype, inputs);
     }
     let least = reduce(Reduction::ArgMin, &items);
     [least, reduce(Reduction::ArgMax, &items), count]

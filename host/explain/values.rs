@@ -60,7 +60,7 @@ impl Value {
             offset: position as isize,
             axes: SmallVec::new(),
         };
-        let element = term.viewed_as(site, &view, Shape::SCALAR);
+        let element = term.viewed_as(site, &view, &Shape::SCALAR);
         Ok(if term.dtype().is_float() {
             Self::Float(Expr::new(element.cast(site, DType::F64)).item()?)
         } else {
@@ -211,7 +211,7 @@ impl<'a> Values<'a> {
             value.term().cast(self.site, place.term.dtype())
         };
         let inputs: Inputs = operands.iter().map(scalar).collect();
-        let result = Term::elementwise(self.site, kind, node.dtype, inputs);
+        let result = Term::elementwise(self.site, || kind, node.dtype, inputs);
         Value::fetch(self.site, &result, 0)
     }
 }

@@ -5,55 +5,60 @@ use crate::{Element, Error, Expr, Float, Integer, Number, Shape, Site};
 use evenkeel_kernels::{DType, Op};
 
 /// Sets the shape that some terms broadcast to.
+#[inline(never)]
 fn broadcast(site: &Site, terms: &[Term], shape: &mut Shape) -> Result<(), Box<Error>> {
-    let mut shapes = terms
-        .iter()
-        .filter_map(Term::node)
-        .map(|input| &input.shape);
-    if let Some((left, right)) = shapes.next().zip(shapes.next()) {
-        shape.set_broadcast(*site, left, right)?;
-    }
-    for other in shapes {
-        if !shape.is(other) {
-            shape.set_broadcast(*site, &{ *shape }, other)?;
+    *shape = Shape::SCALAR;
+    for term in terms {
+        if term.shape().rank() > 0 && !shape.is(term.shape()) {
+            shape.set_broadcast(*site, &{ *shape }, term.shape())?;
         }
     }
     Ok(())
 }
 
 impl Term {
-    /// A node whose shape is that of its inputs broadcast together.
+    /// A node whose inputs broadcast. Its kind is made last, so that it never leaves registers.
     #[inline(always)]
-    pub(crate) fn elementwise(site: Site, kind: Kind, dtype: DType, inputs: impl Terms) -> Self {
+    pub(crate) fn elementwise(
+        site: Site,
+        kind: impl FnOnce() -> Kind,
+        dtype: DType,
+        inputs: impl Terms,
+    ) -> Self {
         Self::build_in_place(
             site,
             dtype,
             inputs,
             #[inline(always)]
-            |inputs, shape| {
-                let (mut first, mut alike) = (&Shape::SCALAR, true);
+            |inputs, shape, site| {
+                let (mut widest, mut packed) = (&Shape::SCALAR, Shape::SCALAR.packed());
                 for input in inputs {
-                    match input.node() {
-                        Some(input) if first.rank() == 0 => first = &input.shape,
-                        Some(input) => alike &= input.shape.is(first),
-                        None => {}
+                    match input.node().map(|input| &input.shape) {
+                        Some(own) if packed == Shape::SCALAR.packed() => {
+                            (widest, packed) = (own, own.packed())
+                        }
+                        Some(own) if own.packed() != packed => {
+                            packed = Shape::broadcast_packed(packed, own.packed())
+                        }
+                        _ => {}
                     }
                 }
-                match alike {
-                    true => *shape = *first,
-                    false => broadcast(&site, inputs, shape).map_err(|error| *error)?,
+                match packed {
+                    0 => broadcast(site, inputs, shape)?,
+                    _ if packed == widest.packed() => *shape = *widest,
+                    _ => shape.set_packed(packed),
                 }
-                Ok(kind)
+                Ok(kind())
             },
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn cast(&self, site: Site, dtype: DType) -> Self {
         if self.dtype() == dtype {
             return self.clone();
         }
-        Self::elementwise(site, Kind::Cast, dtype, [self.clone()])
+        Self::elementwise(site, || Kind::Cast, dtype, [self.clone()])
     }
 }
 
@@ -63,7 +68,7 @@ impl<T: Element> Expr<T> {
     pub(super) fn map<const N: usize>(op: Op, inputs: [Term; N]) -> Self {
         Self::new(Term::elementwise(
             Site::new(op.name()),
-            Kind::Map(op),
+            || Kind::Map(op),
             T::DTYPE,
             inputs,
         ))
@@ -123,7 +128,7 @@ pub fn where_<T: Element>(
     let inputs = [mask.into().term, a.into().term, b.into().term];
     Expr::new(Term::elementwise(
         Site::new("where_"),
-        Kind::Select,
+        || Kind::Select,
         T::DTYPE,
         inputs,
     ))

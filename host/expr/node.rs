@@ -8,7 +8,7 @@ use crate::shape::View;
 use crate::{Element, Error, Result, Shape, Site};
 use evenkeel_kernels::{DType, Op};
 use smallvec::SmallVec;
-use std::mem::{forget, replace};
+use std::mem::{ManuallyDrop, forget, replace};
 
 pub(crate) type Inputs = SmallVec<[Term; 3]>;
 
@@ -29,8 +29,16 @@ impl<const N: usize> Terms for [Term; N] {
     #[inline(always)]
     fn move_to(self, list: &mut Inputs) {
         forget(std::mem::take(list));
-        for term in self {
-            list.push(term);
+        if N > list.inline_size() {
+            return list.extend(self);
+        }
+        let (terms, places) = (ManuallyDrop::new(self), list.as_mut_ptr());
+        // SAFETY: the list is empty and has room, and each term is read once and never dropped here.
+        unsafe {
+            for (at, term) in terms.iter().enumerate() {
+                places.add(at).write(term.moved());
+            }
+            list.set_len(N);
         }
     }
 }
@@ -121,11 +129,11 @@ impl Node {
 
     /// A placeholder.
     #[inline(always)]
-    pub(super) fn new(site: Site, dtype: DType, shape: &Shape) -> Self {
+    pub(super) fn new(site: Site, dtype: DType) -> Self {
         Self {
             kind: Kind::Placeholder,
             inputs: Inputs::new(),
-            shape: *shape,
+            shape: Shape::SCALAR,
             dtype,
             site,
             checked: false,
@@ -139,14 +147,15 @@ impl Node {
     /// Gives a placeholder its kind and its inputs, once it has its shape.
     #[inline(always)]
     fn complete(&mut self, kind: Kind, inputs: impl Terms) {
-        let below = inputs.as_ref();
+        // Being ready to drop it would keep it out of registers.
+        let (kind, below) = (ManuallyDrop::new(kind), inputs.as_ref());
         let (rank, count) = (self.shape.rank() as u64, below.len());
         self.code =
             u64::from(kind.code()) | (self.dtype as u64) << 21 | rank << 25 | (count as u64) << 29;
         self.hash = (self.hash ^ self.code ^ self.shape.packed().rotate_left(31))
             .wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let data = || below.first()?.buffer().map(Buffer::address);
-        match &kind {
+        match &*kind {
             Kind::Data(buffer) => {
                 (self.home, self.address) = (buffer.device().id(), Some(buffer.address()))
             }
@@ -159,7 +168,7 @@ impl Node {
             kind => self.checked |= kind.checks_indices(count),
         }
         // A placeholder owns nothing.
-        forget(replace(&mut self.kind, kind));
+        forget(replace(&mut self.kind, ManuallyDrop::into_inner(kind)));
         inputs.move_to(&mut self.inputs);
     }
 
@@ -189,7 +198,7 @@ impl Term {
             dtype,
             inputs,
             #[inline(always)]
-            |inputs, shape| {
+            |inputs, shape, _| {
                 let kind;
                 (kind, *shape) = describe(inputs)?;
                 Ok(kind)
@@ -198,13 +207,14 @@ impl Term {
     }
 
     /// [`build`](Self::build), where `describe` sets a shape that starts with rank 0. Moving a shape
-    /// that was just made would cost more than making it.
+    /// that was just made would cost more than making it. So would moving the site, so `describe` gets
+    /// the node's own, for its errors.
     #[inline(always)]
     pub fn build_in_place(
         site: Site,
         dtype: DType,
         inputs: impl Terms,
-        describe: impl FnOnce(&[Term], &mut Shape) -> Result<Kind>,
+        describe: impl FnOnce(&[Term], &mut Shape, &Site) -> Result<Kind, Box<Error>>,
     ) -> Self {
         let (mut home, mut hash, mut checked, mut mixed) = (0, 0u64, false, false);
         for input in inputs.as_ref() {
@@ -219,11 +229,15 @@ impl Term {
                 return input.clone();
             }
         }
-        let mut node = Draft::new(site, dtype, &Shape::SCALAR);
+        let mut node = Draft::new(site, dtype);
         (node.home, node.hash, node.checked) = (home, hash, checked);
-        match describe(inputs.as_ref(), &mut node.shape) {
+        let Node { shape, site, .. } = &mut *node;
+        match describe(inputs.as_ref(), shape, site) {
             Err(error) => error.into(),
-            Ok(_) if mixed => mismatch(site, inputs.as_ref()).into(),
+            Ok(kind) if mixed => {
+                drop(kind);
+                mismatch(*site, inputs.as_ref()).into()
+            }
             Ok(kind) => {
                 node.complete(kind, inputs);
                 node.finish()
@@ -238,8 +252,9 @@ impl Term {
         device: &Device,
         bytes: u128,
         like: &Self,
-    ) -> Result<(Self, usize)> {
-        let mut node = Draft::new(site, like.dtype(), like.shape());
+    ) -> Result<(Self, usize), Box<Error>> {
+        let mut node = Draft::new(site, like.dtype());
+        node.shape = *like.shape();
         node.complete(Kind::Data(device.allocate(bytes)?), []);
         let address = node.address.unwrap_or_default();
         Ok((node.finish(), address))

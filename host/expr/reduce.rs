@@ -25,14 +25,12 @@ fn reduce<A: Axes, U: Element>(
         U::DTYPE,
         inputs,
         #[inline(always)]
-        |inputs, result| {
+        |inputs, result, &site| {
             let shape = inputs[0].shape();
             let axes = axes.set(site, shape)?;
             if empty == Empty::Refused && shape.reduced_size(axes) == 0 {
-                return Err(Error::EmptyReduction {
-                    site,
-                    shape: shape.to_vec(),
-                });
+                let shape = shape.to_vec();
+                return Err(Error::EmptyReduction { site, shape }.into());
             }
             result.set_reduced(shape, axes, A::KEEP);
             Ok(Kind::Reduce(reduction, axes))
@@ -139,7 +137,7 @@ impl<T: Element> Expr<T> {
         let extreme: Self = reduce(site, reduction, Empty::Allowed, axes, [self.term.clone()]);
         Self::new(Term::elementwise(
             site,
-            Kind::Map(op),
+            || Kind::Map(op),
             T::DTYPE,
             [extreme.term, initial.term],
         ))
@@ -187,15 +185,15 @@ impl<T: Float> Expr<T> {
 
     #[inline(always)]
     fn normalized(&self, site: Site, axis: i128, log: bool) -> Self {
-        Self::new(Term::build(site, T::DTYPE, [self.term.clone()], |inputs| {
-            let shape = inputs[0].shape();
-            Ok((
-                Kind::Softmax {
-                    axis: resolve(site, axis, shape)? as u8,
-                    log,
-                },
-                *shape,
-            ))
-        }))
+        Self::new(Term::build_in_place(
+            site,
+            T::DTYPE,
+            [self.term.clone()],
+            |inputs, shape, &site| {
+                *shape = *inputs[0].shape();
+                let axis = resolve(site, axis, inputs[0].shape())? as u8;
+                Ok(Kind::Softmax { axis, log })
+            },
+        ))
     }
 }

@@ -11,10 +11,15 @@ fn source<T: Element>(
     shape: &[usize],
     inputs: impl Terms,
 ) -> Expr<T> {
-    Expr::new(Term::build_in_place(site, T::DTYPE, inputs, |_, result| {
-        result.set(site, shape.len(), |axis| shape[axis])?;
-        Ok(Kind::Source(source, device.clone()))
-    }))
+    Expr::new(Term::build_in_place(
+        site,
+        T::DTYPE,
+        inputs,
+        |_, result, &site| {
+            result.set(site, shape.len(), |axis| shape[axis])?;
+            Ok(Kind::Source(source, device.clone()))
+        },
+    ))
 }
 
 #[inline]

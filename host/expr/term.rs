@@ -5,7 +5,7 @@
 
 use super::node::{Kind, Node};
 use crate::counter::Counter;
-use crate::{Error, Shape, Site};
+use crate::{Error, Site};
 use evenkeel_kernels::DType;
 use std::cell::Cell;
 use std::mem::{ManuallyDrop, MaybeUninit};
@@ -93,7 +93,7 @@ pub(super) struct Draft(NonNull<Slot>);
 
 impl Draft {
     #[inline(always)]
-    pub fn new(site: Site, dtype: DType, shape: &Shape) -> Self {
+    pub fn new(site: Site, dtype: DType) -> Self {
         #[cold]
         fn allocate() -> NonNull<Slot> {
             NonNull::from(Box::leak(Box::new(Slot {
@@ -113,7 +113,7 @@ impl Draft {
         // SAFETY: nothing else refers to a slot that was spare or is new.
         let fresh = unsafe { slot.as_mut() };
         fresh.references = Counter::new(1);
-        fresh.node.write(Node::new(site, dtype, shape));
+        fresh.node.write(Node::new(site, dtype));
         Self(slot)
     }
 
@@ -216,6 +216,15 @@ impl Term {
             .is_some_and(|(references, _)| references.get() > 1)
     }
 
+    /// The term itself, read field by field: a wider load would wait for the stores that made it.
+    ///
+    /// # Safety
+    /// The original is not used or dropped afterwards.
+    #[inline(always)]
+    pub(super) unsafe fn moved(&self) -> Self {
+        Self { ..*self }
+    }
+
     /// Gives up this term's reference, and returns its slot if that was the last.
     ///
     /// # Safety
@@ -233,8 +242,15 @@ impl Term {
 impl From<Error> for Term {
     #[cold]
     fn from(error: Error) -> Self {
-        let mut draft = Draft::new(Site::new("error"), DType::Bool, &Shape::SCALAR);
-        draft.kind = Kind::Failed(Box::new(error));
+        Box::new(error).into()
+    }
+}
+
+impl From<Box<Error>> for Term {
+    #[cold]
+    fn from(error: Box<Error>) -> Self {
+        let mut draft = Draft::new(Site::new("error"), DType::Bool);
+        draft.kind = Kind::Failed(error);
         draft.into_term(Tag::Failed)
     }
 }

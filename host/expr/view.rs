@@ -19,14 +19,14 @@ impl Term {
     }
 
     /// The elements that `view` picks, in a shape of that size.
-    pub(crate) fn viewed_as(&self, site: Site, view: &View, shape: Shape) -> Self {
-        let view = view.merged();
+    pub(crate) fn viewed_as(&self, site: Site, view: &View, shape: &Shape) -> Self {
+        let view = Box::new(view.merged());
         if matches!(view.axes[..], [] | [(_, 1)]) && shape.size() == self.shape().size() {
-            return self.reshaped(site, shape);
+            return self.reshaped(site, *shape);
         }
-        let inputs = [self.flat().clone()];
-        Self::build(site, self.dtype(), inputs, |_| {
-            Ok((Kind::View(Box::new(view)), shape))
+        Self::build_in_place(site, self.dtype(), [self.flat().clone()], |_, result, _| {
+            *result = *shape;
+            Ok(Kind::View(view))
         })
     }
 
@@ -35,11 +35,9 @@ impl Term {
     pub(crate) fn viewed(&self, site: Site, pick: impl FnOnce(&Shape) -> Result<View>) -> Self {
         self.derive(|shape| {
             let view = pick(shape)?;
-            Ok(self.viewed_as(
-                site,
-                &view,
-                Shape::trusted(view.axes.iter().map(|axis| axis.0)),
-            ))
+            let mut shape = Shape::SCALAR;
+            shape.set_trusted(view.axes.iter().map(|axis| axis.0));
+            Ok(self.viewed_as(site, &view, &shape))
         })
     }
 
@@ -106,22 +104,27 @@ impl<T: Element> Expr<T> {
     pub fn expand_dims(&self, axis: impl Axis) -> Self {
         let (site, axis) = (Site::new("expand_dims"), axis.value());
         let (shape, inputs) = (self.term.shape(), [self.term.flat().clone()]);
-        Self::new(Term::build_in_place(site, T::DTYPE, inputs, |_, result| {
-            let at = position(axis, shape.len() + 1).ok_or_else(|| Error::Axis {
-                site,
-                axis,
-                shape: shape.to_vec(),
-            })?;
-            let size = |axis: usize| {
-                if axis == at {
-                    1
-                } else {
-                    shape[axis - usize::from(axis > at)]
-                }
-            };
-            result.set(site, shape.len() + 1, size)?;
-            Ok(Kind::Reshape)
-        }))
+        Self::new(Term::build_in_place(
+            site,
+            T::DTYPE,
+            inputs,
+            |_, result, &site| {
+                let at = position(axis, shape.len() + 1).ok_or_else(|| Error::Axis {
+                    site,
+                    axis,
+                    shape: shape.to_vec(),
+                })?;
+                let size = |axis: usize| {
+                    if axis == at {
+                        1
+                    } else {
+                        shape[axis - usize::from(axis > at)]
+                    }
+                };
+                result.set(site, shape.len() + 1, size)?;
+                Ok(Kind::Reshape)
+            },
+        ))
     }
 
     /// Reverses the order of the axes.
@@ -189,7 +192,7 @@ impl<T: Element> Expr<T> {
             let longer = Shape::new(site, &shape.with(axis, shape[axis].saturating_mul(n)))?;
             let mut view = View::of(shape);
             view.axes.insert(axis + 1, (n.min(longer[axis]), 0));
-            Ok(self.term.viewed_as(site, &view, longer))
+            Ok(self.term.viewed_as(site, &view, &longer))
         }))
     }
 }

@@ -12,6 +12,7 @@ pub(super) struct Group {
     /// The instructions that it reads.
     pub inputs: Vec<usize>,
     pub values: Vec<(Value, DType)>,
+    pub cost: u32,
 }
 
 /// The function of an instruction that can be in a group.
@@ -84,7 +85,11 @@ impl Group {
             positions[member] = Some(values.len());
             values.push((value, code[member].dtype));
         }
-        let group = Self { inputs, values };
+        let group = Self {
+            inputs,
+            values,
+            cost,
+        };
         // Bytes alone fill a vector four times over in loops of their own.
         (group.widest() > 1).then_some(group)
     }

@@ -4,11 +4,11 @@ use super::fused::Group;
 use super::{Compiler, Operand};
 use crate::cpu::jit::{self, Recipe, Role, Row};
 use crate::cpu::program::Kind;
+use crate::cpu::streaming::Streaming;
 use crate::cpu::tiling::SHORTEST_ROW;
 use crate::plan::{Action, DimSet};
 use evenkeel_kernels::simd::Place;
 use evenkeel_kernels::simd::map::{self, PLACES};
-use evenkeel_kernels::simd::memory::LINE;
 use std::iter::once;
 
 /// The shortest row that is worth a turn of its own, for an instruction that is not cheap.
@@ -40,29 +40,23 @@ impl Compiler<'_> {
         place
     }
 
-    /// Computes a value that nothing else reads straight to memory, past the cache, if its rows are
-    /// whole lines. Otherwise it may compute it as [`map`](Self::map) does.
+    /// Computes a value that nothing else reads straight to memory, past the cache, and says so.
+    /// Otherwise it may compute it as [`map`](Self::map) does.
     pub(super) fn map_streaming(&mut self, index: usize, to: Place) -> bool {
-        let Some((Kind::Fused(cached), rows, recipe)) = self.fused(index) else {
+        let Some((kind, rows, recipe)) = self.fused(index) else {
             return false;
         };
-        let is_whole = (rows.pitches[0] as usize).is_multiple_of(LINE)
-            && rows.width.is_multiple_of(recipe.row.lanes);
-        let streaming = is_whole.then(|| {
-            jit::compile(&Recipe {
-                streams: true,
-                ..recipe
-            })
-        });
-        let Some(streaming) = streaming.flatten() else {
-            let place = self.place_of(index, None);
-            self.push_rows(Kind::Fused(cached), rows, place, index);
-            let strides = self.dense_strides(self.context.step.code[index].varies);
-            self.values[index] = Some(Operand { place, strides });
-            return false;
-        };
-        self.push_rows(Kind::Streaming { streaming, cached }, rows, to, index);
-        true
+        if let Kind::Fused(code) = &kind
+            && let Some(streaming) = Streaming::new(&recipe, rows.width, code.spill_bytes())
+        {
+            self.push_rows(Kind::Streaming(Box::new(streaming)), rows, to, index);
+            return true;
+        }
+        let place = self.place_of(index, None);
+        self.push_rows(kind, rows, place, index);
+        let strides = self.dense_strides(self.context.step.code[index].varies);
+        self.values[index] = Some(Operand { place, strides });
+        false
     }
 
     fn push_rows(&mut self, kind: Kind, mut rows: Rows, to: Place, index: usize) {
@@ -100,7 +94,7 @@ impl Compiler<'_> {
         let role = |(at, &input): (usize, &usize)| {
             let role = match rows.reads[at] {
                 dims if dims == rows.along => Role::Dense {
-                    fetched: self.is_fetched(rows.places[at + 1]),
+                    ahead: self.ahead(rows.places[at + 1], group.cost),
                 },
                 dims => Role::Repeated {
                     period: self.len(dims),

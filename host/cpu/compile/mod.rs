@@ -22,8 +22,8 @@ use evenkeel_kernels::simd::{Place, fold, indexed};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-/// How many bytes ahead a fold asks for a large operand.
-const FOLD_AHEAD: usize = 4096;
+/// How many bytes ahead a loop asks for a large operand.
+const AHEAD: usize = 4096;
 
 type Strides = SmallVec<[isize; 6]>;
 
@@ -138,9 +138,25 @@ impl Compiler<'_> {
         }
     }
 
-    /// Whether a place is in an operand that is worth asking for ahead.
-    fn is_fetched(&self, place: Place) -> bool {
-        (self.context.tiling.fetched.iter()).any(|access| place.base == base::ACCESSES + access)
+    /// How many bytes ahead the next loop, of some cost, should ask for an operand, or 0.
+    fn ahead(&self, place: Place, cost: u32) -> usize {
+        let Context { step, tiling, .. } = self.context;
+        let is_read = self
+            .loops
+            .iter()
+            .any(|each| each.operands.places[1..].contains(&place));
+        match tiling
+            .fetched
+            .iter()
+            .find(|&access| place.base == base::ACCESSES + access)
+        {
+            Some(_) if !is_read => AHEAD,
+            // This tile is in the cache by now, and a long loop has time to ask for the next.
+            Some(&access) if cost > 8 => {
+                (self.len(step.all()) * step.accesses[access].dtype.size()).next_multiple_of(AHEAD)
+            }
+            _ => 0,
+        }
     }
 
     fn push(&mut self, kind: Kind, used: &[Place], rows: usize, varies: DimSet) -> &mut Operands {
@@ -321,11 +337,7 @@ impl Compiler<'_> {
                 pitch,
                 state_size: loops.state_size,
                 fresh,
-                ahead: if self.is_fetched(place) {
-                    FOLD_AHEAD
-                } else {
-                    0
-                },
+                ahead: self.ahead(place, instruction.cost()),
             },
             &[states, place],
             rows,

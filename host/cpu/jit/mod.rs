@@ -44,8 +44,8 @@ pub(super) enum Value {
 /// How an input lies along a row.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Role {
-    /// Contiguous. If `fetched`, it is likely in no cache, and is asked for ahead.
-    Dense { fetched: bool },
+    /// Contiguous. It is asked for so many bytes ahead, unless that is 0.
+    Dense { ahead: usize },
     /// The same `period` elements over and over: other ones in each row, unless `fixed`.
     Repeated { period: usize, fixed: bool },
 }

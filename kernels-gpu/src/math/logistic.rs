@@ -1,7 +1,7 @@
 //! The logistic function and its relatives, in forms that cannot overflow.
 
 use super::coefficients::EXP_COARSE;
-use super::constants::power_of_two;
+use super::constants::{by_precision, power_of_two};
 use super::exponential::{Reduced, exp_nonpositive, headroom, reduce, saturation};
 use super::logarithm::add_log1p_unit;
 use super::two_word::{add_two_words, exact_sum, exp_two_words, log_two_words, log1p_two_words};
@@ -19,7 +19,9 @@ pub fn sigmoid<T: Real>(x: T) -> T {
     let exp = EXP_COARSE
         .scaled_at(-T::ONE, -T::ONE, remainder)
         .fma(remainder, T::ONE);
-    unit.div_normal(exp.fma(scale, unit))
+    // A CPU's division stalls when it underflows, which a numerator of 0 spares it.
+    let vanishes = cfg!(not(target_arch = "nvptx64")) && x < by_precision(-104.0, -746.0);
+    (if vanishes { T::ZERO } else { unit }).div_normal(exp.fma(scale, unit))
 }
 
 /// `log(1 + e^x)`.

@@ -3,9 +3,11 @@
 #[cfg(doc)]
 use super::fold::Loops;
 use super::fold::{LANES, Matrix, reset};
+use super::stretch::WIDE;
 use crate::reduce::{Combine, Items, Reducer, Term};
 use core::mem::MaybeUninit;
 use core::{array, slice};
+use fearless_simd::{f32x16, prelude::*};
 
 /// The most rows and columns that [`add_first`] takes. Its tree is then at most 13 deep.
 const SUMMED: (usize, usize) = (64, 1024);
@@ -33,8 +35,9 @@ impl<T: Copy, const N: usize> Items<T> for Column<T, N> {
     }
 }
 
-const fn adds_first<R: Reducer<T>, T>() -> bool {
-    matches!(R::COMBINES, Some(Combine::Add))
+/// Whether it is a sum of `f32`.
+const fn adds_first<R: Reducer<T>, T: Term>() -> bool {
+    matches!(R::COMBINES, Some(Combine::Add)) && T::IS_FLOAT && size_of::<T>() == 4
 }
 
 /// Merges `N` rows at a time into `states`, starting at `*row`, while that many remain.
@@ -85,35 +88,64 @@ unsafe fn descend<R: Reducer<T>, T: Term, const N: usize>(
 /// That fills whole vectors with items, and spreads the cost of the wider states over many rows.
 ///
 /// # Safety
-/// `matrix`'s items are as [`Loops`] requires, with at most [`SUMMED`] rows, as wide as `states`.
+/// `matrix`'s items are as [`Loops`] requires, of `f32`, with at most [`SUMMED`] rows.
+/// They are as wide as `states`, and at least [`WIDE`].
 #[inline(always)]
-unsafe fn add_first<R: Reducer<T>, T: Term>(states: &mut [R::State], matrix: &Matrix) -> bool {
-    let mut sums = [MaybeUninit::uninit(); SUMMED.1];
-    let sums = &mut sums[..states.len()];
-    sums.fill(MaybeUninit::new(T::NOTHING));
-    // SAFETY: they were just filled.
-    let sums = unsafe { sums.assume_init_mut() };
-    let (items, pitch) = (matrix.items.cast::<T>(), matrix.pitch);
-    // SAFETY: only rows and columns of the matrix are asked for.
-    let item =
-        |row: usize, column: usize| unsafe { *items.offset(row as isize * pitch).add(column) };
-    for row in matrix.rows / 8 * 8..matrix.rows {
-        for (column, sum) in sums.iter_mut().enumerate() {
-            *sum = sum.sum(item(row, column));
-        }
+unsafe fn add_first<R: Reducer<T>, T: Term, S: Simd>(
+    states: &mut [R::State],
+    matrix: &Matrix,
+    simd: S,
+) -> bool {
+    let mut sums = MaybeUninit::<[f32x16<S>; SUMMED.1 / WIDE]>::uninit();
+    let (sums, width) = (sums.as_mut_ptr().cast::<f32x16<S>>(), states.len());
+    let (items, pitch, count) = (
+        matrix.items.cast::<f32>(),
+        matrix.pitch,
+        width.div_ceil(WIDE),
+    );
+    /// The vector of a row at some columns. The last goes back over others.
+    macro_rules! load {
+        ($row:expr, $vector:expr) => {{
+            let first = items
+                .offset(($row) as isize * pitch)
+                .add(($vector * WIDE).min(width - WIDE));
+            f32x16::load_array(simd, *first.cast())
+        }};
     }
-    for row in (0..matrix.rows / 8).map(|eights| 8 * eights) {
-        for (column, sum) in sums.iter_mut().enumerate() {
-            let pair = |below: usize| item(row + below, column).sum(item(row + below + 1, column));
-            *sum = sum.sum(pair(0).sum(pair(2)).sum(pair(4).sum(pair(6))));
+    // SAFETY: only rows and columns of the matrix are read, each vector has a sum, which is set
+    // first, and `T` is `f32`.
+    let sums = unsafe {
+        for vector in 0..count {
+            let mut odd = f32x16::splat(simd, 0.0);
+            for row in matrix.rows / 8 * 8..matrix.rows {
+                odd += load!(row, vector);
+            }
+            sums.add(vector).write(odd);
         }
-    }
+        for row in (0..matrix.rows / 8).map(|eights| 8 * eights) {
+            for vector in 0..count {
+                macro_rules! four {
+                    ($row:expr) => {
+                        (load!($row, vector) + load!($row + 1, vector))
+                            + (load!($row + 2, vector) + load!($row + 3, vector))
+                    };
+                }
+                *sums.add(vector) += four!(row) + four!(row + 4);
+            }
+        }
+        let last = **sums.add(count - 1);
+        sums.cast::<f32>()
+            .add(width - WIDE)
+            .cast::<[f32; WIDE]>()
+            .write(last);
+        slice::from_raw_parts(sums.cast::<T>(), width)
+    };
     let mut all_sound = true;
-    for &sum in &*sums {
+    for &sum in sums {
         all_sound &= R::attempt(Column([sum])).1;
     }
     if all_sound {
-        for (state, &sum) in states.iter_mut().zip(&*sums) {
+        for (state, &sum) in states.iter_mut().zip(sums) {
             *state = R::merge(*state, R::summarize(Column([sum])));
         }
     }
@@ -142,7 +174,9 @@ unsafe fn wide_columns<R: Reducer<T>, T: Term>(matrix: &Matrix, step: i64) {
             // SAFETY: that is part of the matrix, with a state for each column.
             unsafe {
                 let states = || slice::from_raw_parts_mut(part.states.cast(), part.width);
-                if !vectorized!(add_first::<R, T>(states(), part)) {
+                if part.width < WIDE
+                    || !vectorized!(simd => add_first::<R, T, _>(states(), part, simd))
+                {
                     in_batches::<R, T>(part, step);
                 }
             }

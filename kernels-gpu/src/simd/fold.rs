@@ -7,10 +7,13 @@ use crate::DType;
 use crate::reduce::{BATCH, Fold, Reducer, Term};
 use core::mem::transmute_copy;
 use core::{array, slice};
-use fearless_simd::Simd;
+use fearless_simd::prelude::*;
 
 /// The fewest items in a row, or columns in a matrix, that make good use of vectors.
 pub const LANES: usize = 32;
+
+/// A row of more batches than this is likely read from memory.
+const ALTERNATED: usize = 96;
 
 /// A matrix of items whose rows are contiguous, and the states that it is merged into.
 pub struct Matrix {
@@ -139,7 +142,8 @@ unsafe fn rows_abreast<R: Reducer<T>, T: Term>(matrix: &Matrix, simd: impl Simd)
     for first in (0..matrix.rows).step_by(totals::ROWS) {
         let first = first.min(matrix.rows - totals::ROWS);
         // SAFETY: the caller's promise, and those rows are in the matrix.
-        let totals = unsafe { totals::of_rows(simd, how, matrix, first) };
+        let (totals, witness) = unsafe { totals::of_rows(simd, how, matrix, first) };
+        all_sound &= witness.simd_eq(witness).all_true();
         let mut summaries = [R::IDENTITY; totals::ROWS];
         for (summary, total) in summaries.iter_mut().zip(&totals) {
             // SAFETY: `T` is `f32`.
@@ -168,20 +172,33 @@ unsafe fn each_row<R: Reducer<T>, T: Term, const W: usize, const ONE: bool>(
     simd: impl Simd,
 ) {
     let Matrix { width, fresh, .. } = *matrix;
-    let (mut first, states) = (matrix.items.cast::<T>(), matrix.states.cast::<R::State>());
+    let (items, states) = (matrix.items.cast::<T>(), matrix.states.cast::<R::State>());
     let (pitch, start, ahead) = (
         matrix.pitch,
         matrix.start,
         if ONE { 0 } else { matrix.ahead },
     );
-    for row in 0..if ONE { 1 } else { matrix.rows } {
+    let rows = if ONE { 1 } else { matrix.rows };
+    let batches = if W == NARROW || ONE {
+        1
+    } else {
+        width.div_ceil(BATCH)
+    };
+    for row in 0..rows {
+        let first = items.wrapping_offset(row as isize * pitch);
         // SAFETY: the row and its state are in the matrix.
         unsafe {
             core::hint::assert_unchecked((W == NARROW) == (width <= SHORT_ROW));
             core::hint::assert_unchecked(!ONE || width <= BATCH);
             let (items, state) = (slice::from_raw_parts(first, width), states.add(row));
-            let (mut total, mut done) = (if fresh { None } else { Some(*state) }, 0);
+            let (mut total, mut turn) = (if fresh { None } else { Some(*state) }, 0);
             loop {
+                let done = BATCH
+                    * if batches > ALTERNATED {
+                        alternated(turn, batches)
+                    } else {
+                        turn
+                    };
                 let end = if W == NARROW || ONE {
                     width
                 } else {
@@ -212,14 +229,20 @@ unsafe fn each_row<R: Reducer<T>, T: Term, const W: usize, const ONE: bool>(
                     #[inline(always)]
                     |total| R::merge(total, summary),
                 );
-                (total, done) = (Some(merged), end);
-                if done == width {
+                (total, turn) = (Some(merged), turn + 1);
+                if turn == batches {
                     break state.write(merged);
                 }
             }
         }
-        first = first.wrapping_offset(pitch);
     }
+}
+
+/// Which of `count` things to take in a turn: one from each half in turn. A core reads two places in
+/// memory faster than one.
+#[inline(always)]
+fn alternated(turn: usize, count: usize) -> usize {
+    turn / 2 + turn % 2 * count.div_ceil(2)
 }
 
 /// The window of a row that is too short to fill one.

@@ -1,8 +1,9 @@
 //! Folds along a stretch of a row, in a fixed order, so that every SIMD level gives the same bits.
 
 use super::memory::{LINE, prefetch};
-use super::vectors::{combined, from_fn};
+use super::vectors::{combined, combined_numbers, from_fn};
 use crate::reduce::{BATCH, Combine, Items, Term};
+use crate::scalar::is_nan;
 use core::mem::transmute_copy;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, f32x16, f64x4, f64x8};
@@ -16,6 +17,12 @@ pub const SHORT_ROW: usize = 96;
 
 /// The vectors that are combined among themselves before they join a total.
 const ROUND: usize = 8;
+
+/// How two terms are folded: both alike; or with the second squared, which must be exact, as some
+/// levels fuse it and some do not; or the first as if it had no NaN, and the second to its sum.
+const PLAIN: u8 = 0;
+const SQUARES: u8 = 1;
+const CHECKED: u8 = 2;
 
 /// A batch of a row, which is short if `W` is [`NARROW`].
 #[derive(Clone, Copy)]
@@ -31,7 +38,15 @@ pub(super) struct Stretch<'a, T, S, const W: usize> {
 impl<T: Copy, S: Simd, const W: usize> Items<T> for Stretch<'_, T, S, W> {
     #[inline(always)]
     fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A {
-        self.folds(
+        // An extreme is quicker without care for NaN, and a sum beside it shows if there was one.
+        if A::IS_FLOAT && W == WIDE && matches!(how, Combine::Max | Combine::Min) {
+            let terms = |item, position| [term(item, position); 2];
+            let [extreme, sum] = self.folds::<A, CHECKED>(how, terms);
+            if !is_nan(sum) {
+                return extreme;
+            }
+        }
+        self.folds::<A, PLAIN>(
             how,
             #[inline(always)]
             |item, position| [term(item, position); 2],
@@ -40,7 +55,7 @@ impl<T: Copy, S: Simd, const W: usize> Items<T> for Stretch<'_, T, S, W> {
 
     #[inline(always)]
     fn sums<A: Term>(self, terms: impl Fn(T) -> [A; 2]) -> [A; 2] {
-        self.folds(
+        self.folds::<A, PLAIN>(
             Combine::Add,
             #[inline(always)]
             |item, _| terms(item),
@@ -51,7 +66,7 @@ impl<T: Copy, S: Simd, const W: usize> Items<T> for Stretch<'_, T, S, W> {
     fn moments(self, term: impl Fn(T) -> f64) -> [f64; 2] {
         macro_rules! moments {
             ($vector:ident, $lanes:literal) => {
-                self.by_vectors::<f64, $vector<S>, $lanes, true>(
+                self.by_vectors::<f64, $vector<S>, $lanes, SQUARES>(
                     Combine::Add,
                     #[inline(always)]
                     |item, _| [term(item); 2],
@@ -84,12 +99,16 @@ impl<T: Copy, S: Simd, const W: usize> Items<T> for Stretch<'_, T, S, W> {
 impl<T: Copy, S: Simd, const W: usize> Stretch<'_, T, S, W> {
     /// The folds of two terms. The compiler drops one that is not used.
     #[inline(always)]
-    fn folds<A: Term>(self, how: Combine, terms: impl Fn(T, i32) -> [A; 2]) -> [A; 2] {
+    fn folds<A: Term, const MODE: u8>(
+        self,
+        how: Combine,
+        terms: impl Fn(T, i32) -> [A; 2],
+    ) -> [A; 2] {
         match (size_of::<A>(), W) {
-            (4, NARROW) if A::IS_FLOAT => self.by_vectors::<A, f32x8<S>, 8, false>(how, terms),
-            (4, _) if A::IS_FLOAT => self.by_vectors::<A, f32x16<S>, 16, false>(how, terms),
-            (8, NARROW) if A::IS_FLOAT => self.by_vectors::<A, f64x4<S>, 4, false>(how, terms),
-            (8, _) if A::IS_FLOAT => self.by_vectors::<A, f64x8<S>, 8, false>(how, terms),
+            (4, NARROW) if A::IS_FLOAT => self.by_vectors::<A, f32x8<S>, 8, MODE>(how, terms),
+            (4, _) if A::IS_FLOAT => self.by_vectors::<A, f32x16<S>, 16, MODE>(how, terms),
+            (8, NARROW) if A::IS_FLOAT => self.by_vectors::<A, f64x4<S>, 4, MODE>(how, terms),
+            (8, _) if A::IS_FLOAT => self.by_vectors::<A, f64x8<S>, 8, MODE>(how, terms),
             // The order cannot matter, so the compiler chooses its own.
             _ => {
                 let [mut first, mut second] = [how.identity(); 2];
@@ -104,9 +123,8 @@ impl<T: Copy, S: Simd, const W: usize> Stretch<'_, T, S, W> {
 
     /// For a long batch of `f32`, the depth is 3 in a round, 6 across rounds, 1 to take in the odd
     /// vectors, which are no deeper, and 4 across lanes.
-    /// If `SQUARES`, the second term is squared, which must be exact: some levels fuse it and some do not.
     #[inline(always)]
-    fn by_vectors<A: Term, V: SimdFloat<S>, const N: usize, const SQUARES: bool>(
+    fn by_vectors<A: Term, V: SimdFloat<S>, const N: usize, const MODE: u8>(
         self,
         how: Combine,
         terms: impl Fn(T, i32) -> [A; 2],
@@ -125,6 +143,9 @@ impl<T: Copy, S: Simd, const W: usize> Stretch<'_, T, S, W> {
         }
         /// The pair of an expression for each term. An array would not stay in vector registers.
         macro_rules! both {
+            ($term:ident => $value:expr) => {
+                ({ let $term = 0; $value }, { let $term = 1; $value })
+            };
             ($term:ident, |$($pair:ident),*| $value:expr) => {(
                 { let ($term, $($pair),*) = (0, $($pair.0),*); $value },
                 { let ($term, $($pair),*) = (1, $($pair.1),*); $value },
@@ -133,20 +154,29 @@ impl<T: Copy, S: Simd, const W: usize> Stretch<'_, T, S, W> {
         /// The terms of a vector of items, which starts at a position.
         macro_rules! terms {
             ($items:expr, $start:expr) => {
-                both!(term, | | vector!(lane => terms($items[lane], $start + lane as i32)[term]))
+                both!(term => vector!(lane => terms($items[lane], $start + lane as i32)[term]))
+            };
+        }
+        macro_rules! combined {
+            ($term:ident, $a:expr, $b:expr) => {
+                match (MODE, $term) {
+                    (CHECKED, 0) => combined_numbers(how, $a, $b),
+                    (CHECKED, _) => $a + $b,
+                    _ => combined(how, $a, $b),
+                }
             };
         }
         macro_rules! join {
             ($a:expr, $b:expr) => {{
                 let (a, b) = ($a, $b);
-                both!(_term, |a, b| combined(how, a, b))
+                both!(term, |a, b| combined!(term, a, b))
             }};
         }
         /// The totals of one vector's terms, or of those and earlier totals.
         macro_rules! totals {
             ($terms:expr) => {{
                 let terms = $terms;
-                both!(term, |terms| if SQUARES && term == 1 {
+                both!(term, |terms| if MODE == SQUARES && term == 1 {
                     terms * terms
                 } else {
                     terms
@@ -154,21 +184,39 @@ impl<T: Copy, S: Simd, const W: usize> Stretch<'_, T, S, W> {
             }};
             ($totals:expr, $terms:expr) => {{
                 let (totals, terms) = ($totals, $terms);
-                both!(term, |totals, terms| match SQUARES && term == 1 {
+                both!(term, |totals, terms| match MODE == SQUARES && term == 1 {
                     true => terms.mul_add(terms, totals),
-                    false => combined(how, totals, terms),
+                    false => combined!(term, totals, terms),
                 })
             }};
         }
         // The last vector is taken from the window, less any items that the one before has.
         let len = self.items.len();
         let vectors = self.items[..len.saturating_sub(1)].as_chunks::<N>().0;
-        let (rounds, singles) = match W {
+        let (rounds, mut singles) = match W {
             NARROW => (&[][..], vectors),
             _ => vectors.as_chunks::<ROUND>(),
         };
-        let nothing = vector!(_ => how.identity());
-        let (mut totals, mut odd, mut start) = ((nothing, nothing), (nothing, nothing), 0);
+        let nothing = both!(term => vector!(_ => if MODE == CHECKED && term == 1 { A::NOTHING } else { how.identity() })
+        );
+        let (mut totals, mut odd, mut start) = (nothing, nothing, 0);
+        /// The terms of the next vector, and the totals of the next two or four.
+        macro_rules! next {
+            ($items:expr) => {{
+                start += N as i32;
+                terms!($items, start - N as i32)
+            }};
+        }
+        macro_rules! pair {
+            ($vectors:expr) => {
+                totals!(totals!(next!($vectors[0])), next!($vectors[1]))
+            };
+        }
+        macro_rules! four {
+            ($vectors:expr) => {
+                join!(pair!($vectors), pair!($vectors[2..]))
+            };
+        }
         // All is read in order: a jump would stop the processor from fetching ahead.
         for round in rounds {
             if self.ahead > 0 {
@@ -176,40 +224,40 @@ impl<T: Copy, S: Simd, const W: usize> Stretch<'_, T, S, W> {
                     prefetch(round.as_ptr().cast::<u8>().wrapping_add(self.ahead + line));
                 }
             }
-            macro_rules! pair {
-                ($at:literal) => {{
-                    let [first, second] = [$at, $at + 1].map(|at: usize| start + (at * N) as i32);
-                    totals!(
-                        totals!(terms!(round[$at], first)),
-                        terms!(round[$at + 1], second)
-                    )
-                }};
-            }
-            totals = join!(
-                totals,
-                join!(join!(pair!(0), pair!(2)), join!(pair!(4), pair!(6)))
-            );
-            start += (ROUND * N) as i32;
+            let halves = (four!(round[..4]), four!(round[4..]));
+            totals = join!(totals, join!(halves.0, halves.1));
         }
-        for items in singles {
-            odd = totals!(odd, terms!(items, start));
-            start += N as i32;
+        if W == WIDE
+            && let Some((four, rest)) = singles.split_first_chunk::<4>()
+        {
+            (odd, singles) = (four!(four), rest);
+        }
+        if W == WIDE
+            && let Some((pair, rest)) = singles.split_first_chunk::<2>()
+        {
+            (odd, singles) = (join!(odd, pair!(pair)), rest);
+        }
+        for items in singles.iter().take(if W == WIDE { 1 } else { SHORT_ROW }) {
+            odd = totals!(odd, next!(items));
         }
         let skipped = A::small((len.wrapping_neg() % N) as u8);
         let counted = vector!(lane => A::small(lane as u8)).simd_ge(vector!(_ => skipped));
         let last = terms!(self.window[W - N..], len as i32 - N as i32);
-        odd = totals!(odd, both!(_term, |last| counted.select(last, nothing)));
+        odd = totals!(
+            odd,
+            both!(_term, |last, nothing| counted.select(last, nothing))
+        );
         let totals = if W == NARROW { odd } else { join!(totals, odd) };
-        <[A; 2]>::from(both!(_term, |totals| {
+        <[A; 2]>::from(both!(term, |totals| {
             let mut total = totals;
             if N == 16 {
-                total = combined(how, total, total.rotate_elements_left::<8>());
+                total = combined!(term, total, total.rotate_elements_left::<8>());
             }
             if N >= 8 {
-                total = combined(how, total, total.rotate_elements_left::<4>());
+                total = combined!(term, total, total.rotate_elements_left::<4>());
             }
-            total = combined(how, total, total.rotate_elements_left::<2>());
-            total = combined(how, total, total.rotate_elements_left::<1>());
+            total = combined!(term, total, total.rotate_elements_left::<2>());
+            total = combined!(term, total, total.rotate_elements_left::<1>());
             // SAFETY: as above.
             unsafe { transmute_copy::<_, A>(&total[0]) }
         }))

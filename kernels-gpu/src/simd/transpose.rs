@@ -3,7 +3,7 @@
 use super::copy::Axis;
 use super::memory::{LINE, prefetch};
 use fearless_simd::prelude::*;
-use fearless_simd::{u8x16, u8x32, u16x8, u16x16, u32x4, u32x8, u64x2, u64x4};
+use fearless_simd::{u8x16, u8x32, u16x8, u16x16, u32x4, u32x8, u32x16, u64x2, u64x4, u64x8};
 
 /// An element whose square blocks are transposed two at a time, in the halves of 32-byte vectors.
 pub(super) trait Block: Copy {
@@ -65,26 +65,108 @@ pub(super) unsafe fn transpose<T: Block>(
     to: *mut u8,
     &[rows, columns]: &[Axis; 2],
 ) {
-    /// Columns this long are likely from memory, where the processor is slow to follow so many.
-    const FETCHED: usize = 4 * LINE;
-    let (band, line) = (2 * T::SIDE, LINE / size_of::<T>());
-    let source = move |row: usize, column: usize| {
-        (from.cast::<T>().wrapping_add(row)).wrapping_offset(column as isize * columns.from)
-    };
-    vectorized!(simd => for column in (0..columns.extent).step_by(band) {
-        let column = column.min(columns.extent - band);
-        if rows.extent * size_of::<T>() >= FETCHED {
-            for ahead in column + 2 * band..column + 3 * band {
-                (0..rows.extent).step_by(line).for_each(|row| prefetch(source(row, ahead).cast()));
-            }
-        }
-        for row in (0..rows.extent).step_by(T::SIDE) {
-            let row = row.min(rows.extent - T::SIDE);
-            // SAFETY: the blocks are in the plane.
-            unsafe {
-                let to = to.cast::<T>().offset(row as isize * rows.to).add(column);
-                T::transpose(simd, (source(row, column), columns.from), (to, rows.to));
-            }
+    let (from, to) = (from.cast::<T>(), to.cast::<T>());
+    let line = LINE / size_of::<T>();
+    // SAFETY: each block is in the plane, and `T` has the size of the lanes.
+    vectorized!(simd => unsafe {
+        // Only there does a block of whole lines fit in the registers.
+        let has_room = size_of::<T>() >= 4 && rows.extent.min(columns.extent) >= line && is_avx512(simd);
+        if has_room {
+            each_block((from, to), [rows, columns], [line; 2], #[inline(always)] |from, to| match size_of::<T>() {
+                4 => lines::<_, u32x16<_>, 16>(simd, (from.cast(), columns.from), (to.cast(), rows.to)),
+                _ => lines::<_, u64x8<_>, 8>(simd, (from.cast(), columns.from), (to.cast(), rows.to)),
+            })
+        } else {
+            each_block((from, to), [rows, columns], [T::SIDE, 2 * T::SIDE], #[inline(always)] |from, to| {
+                T::transpose(simd, (from, columns.from), (to, rows.to))
+            })
         }
     })
+}
+
+#[inline(always)]
+fn is_avx512(simd: impl Simd) -> bool {
+    match simd.level() {
+        #[cfg(target_arch = "x86_64")]
+        fearless_simd::Level::Avx512(_) => true,
+        _ => false,
+    }
+}
+
+/// Calls `copy` with the start of each block of so many rows and columns, in the source and the destination.
+#[inline(always)]
+fn each_block<T>(
+    (from, to): (*const T, *mut T),
+    [rows, columns]: [Axis; 2],
+    [height, band]: [usize; 2],
+    copy: impl Fn(*const T, *mut T),
+) {
+    /// Columns this long are likely from memory, where the processor is slow to follow so many.
+    const FETCHED: usize = 4 * LINE;
+    let source = |row: usize, column: usize| {
+        from.wrapping_add(row)
+            .wrapping_offset(column as isize * columns.from)
+    };
+    for column in (0..columns.extent).step_by(band) {
+        let column = column.min(columns.extent - band);
+        if rows.extent * size_of::<T>() >= FETCHED {
+            for ahead in column + 32..column + 32 + band {
+                (0..rows.extent)
+                    .step_by(LINE / size_of::<T>())
+                    .for_each(|row| prefetch(source(row, ahead).cast()));
+            }
+        }
+        for row in (0..rows.extent).step_by(height) {
+            let row = row.min(rows.extent - height);
+            copy(
+                source(row, column),
+                to.wrapping_offset(row as isize * rows.to)
+                    .wrapping_add(column),
+            );
+        }
+    }
+}
+
+/// Transposes a square of `N` vectors of `N` lanes.
+///
+/// # Safety
+/// At their pitches, both pointers reach such a square.
+#[inline(always)]
+unsafe fn lines<S: Simd, V: SimdBase<S>, const N: usize>(
+    simd: S,
+    from: (*const V::Element, isize),
+    to: (*mut V::Element, isize),
+) {
+    // SAFETY: the caller's promise.
+    let load = |row: usize| {
+        V::load_array(simd, unsafe {
+            from.0
+                .offset(row as isize * from.1)
+                .cast::<V::Array>()
+                .read()
+        })
+    };
+    let mut rows = [load(0); N];
+    for (index, row) in rows.iter_mut().enumerate() {
+        *row = load(index);
+    }
+    macro_rules! rounds {
+        ($($round:literal)*) => {$(
+            if N > $round {
+                let before = rows;
+                for pair in 0..N / 2 {
+                    let (a, b) = (before[pair], before[pair + N / 2]);
+                    (rows[2 * pair], rows[2 * pair + 1]) = (a.zip_low(b), a.zip_high(b));
+                }
+            }
+        )*};
+    }
+    rounds!(1 2 4 8);
+    for (index, row) in rows.into_iter().enumerate() {
+        // SAFETY: the caller's promise.
+        unsafe {
+            to.0.offset(index as isize * to.1)
+                .copy_from_nonoverlapping(row.as_slice().as_ptr(), N)
+        };
+    }
 }

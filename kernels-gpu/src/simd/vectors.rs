@@ -33,3 +33,13 @@ pub(super) fn combined<S: Simd, V: SimdFloat<S>>(how: Combine, a: V, b: V) -> V 
         Combine::NanMin => b.simd_eq(b).select(lesser, a),
     }
 }
+
+/// [`combined`] for lanes that are not NaN, in one instruction.
+#[inline(always)]
+pub(super) fn combined_numbers<S: Simd, V: SimdFloat<S>>(how: Combine, a: V, b: V) -> V {
+    match how {
+        Combine::Add => a + b,
+        Combine::Max | Combine::NanMax => a.max(b),
+        Combine::Min | Combine::NanMin => a.min(b),
+    }
+}

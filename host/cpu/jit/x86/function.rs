@@ -27,9 +27,6 @@ const LAST: Register = RSI;
 const POINTERS: [Register; PLACES] = [R8, R9, R10, R11, RBX, RBP, R12, R13, R14, R15];
 const SAVED: usize = 4;
 
-/// How many elements ahead an input is asked for.
-const AHEAD: usize = 1024;
-
 pub(super) struct Image {
     pub bytes: Vec<u8>,
     /// Where the function starts.
@@ -85,8 +82,8 @@ impl<'a> Frame<'a> {
     fn new(recipe: &'a Recipe, body: &'a Body) -> Self {
         /// Registers for what an instruction brings from memory.
         const SPARE: usize = 3;
-        let [vectors, masks] = section::pressure(body);
-        let fits = |&count: &usize| count * vectors + SPARE <= section::vectors() && count * masks <= 8;
+        let vectors = section::pressure(body);
+        let fits = |&count: &usize| count * vectors + SPARE <= section::vectors();
         let interleaved = [BLOCK, BLOCK / 2].into_iter().find(fits).unwrap_or(1);
         let with = |test: fn(Source) -> bool| -> Vec<Index> {
             (0..body.values.len()).filter(|&index| test(body.values[index].source)).collect()
@@ -277,10 +274,10 @@ impl<'a> Frame<'a> {
     /// Asks for each line that these vectors will be at, some way further on.
     fn fetch(&self, assembler: &mut Assembler, positions: &[Position]) {
         for (input, &(dtype, role)) in self.recipe.inputs.iter().enumerate() {
+            let Role::Dense { ahead: ahead @ 1.. } = role else { continue };
             let every = LINE.div_ceil(dtype.size() * self.recipe.row.lanes);
-            let wanted = positions.iter().step_by(every).filter(|_| role == Role::Dense { fetched: true });
-            for &Position(index, more) in wanted {
-                let line = self.element(input + 1, dtype.size(), Position(index, more + AHEAD));
+            for &Position(index, more) in positions.iter().step_by(every) {
+                let line = self.element(input + 1, dtype.size(), Position(index, more + ahead / dtype.size()));
                 assembler.emit(Prefetcht1, &[Memory(line)]);
             }
         }

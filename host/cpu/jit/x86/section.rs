@@ -24,18 +24,34 @@ pub(super) fn vectors() -> usize {
     if is_avx512() { 32 } else { 16 }
 }
 
-/// The most vectors and masks that one vector's instructions have computed and still need.
-pub(super) fn pressure(body: &Body) -> [usize; 2] {
-    let (mut is_live, mut live, mut most) = (vec![false; body.values.len()], [0; 2], [1, 0]);
+/// The vectors and the masks that one vector's instructions have computed and still need, after each.
+fn live_after(body: &Body) -> Vec<[usize; 2]> {
+    let (mut is_live, mut live) = (vec![false; body.values.len()], [1, 0]);
+    is_live[body.result] = true;
     let file = |index: Index| usize::from(body.values[index].class == Class::Mask);
+    let mut after = vec![live; body.values.len()];
     for (index, value) in body.values.iter().enumerate().rev() {
+        after[index] = live;
         live[file(index)] -= usize::from(is_live[index]);
         for &arg in value.args.iter().filter(|&&arg| !body.values[arg].is_invariant()) {
             live[file(arg)] += usize::from(!std::mem::replace(&mut is_live[arg], true));
         }
-        most = [0, 1].map(|file| most[file].max(live[file]));
     }
-    most
+    after
+}
+
+/// The most vector registers that one vector needs.
+pub(super) fn pressure(body: &Body) -> usize {
+    live_after(body).iter().map(|live| live[0]).max().unwrap_or(1)
+}
+
+/// The order to compute in. Masks are few, so a vector is done with its own before the next has any.
+fn order(body: &Body, count: usize) -> Vec<Key> {
+    let after = live_after(body);
+    let computed: Vec<Index> = (0..after.len()).filter(|&index| !body.values[index].args.is_empty()).collect();
+    let runs = computed.split_inclusive(|&index| after[index][1] == 0);
+    runs.flat_map(|run| (0..count).flat_map(move |vector| run.iter().map(move |&index| (index, vector))))
+        .collect()
 }
 
 struct Section<'a> {
@@ -67,10 +83,7 @@ pub(super) fn emit(frame: &Frame, assembler: &mut Assembler, positions: &[Positi
         section.held[register] = Some((value, 0));
         section.uses.entry((value, 0)).or_default().push(usize::MAX);
     }
-    let computed = (0..body.values.len()).filter(|&index| !body.values[index].args.is_empty());
-    let order: Vec<Key> = computed
-        .flat_map(|index| (0..positions.len()).map(move |vector| (index, vector)))
-        .collect();
+    let order = order(body, positions.len());
     let results: Vec<Key> = (0..positions.len()).map(|vector| section.key(body.result, vector)).collect();
     for (time, &key) in results.iter().enumerate().rev() {
         section.uses.entry(key).or_default().push(order.len() + time);
