@@ -21,6 +21,15 @@ pub trait Items<T>: Copy {
     /// Combines `term(item, position)` over the items, in a tree at most 15 deep for `f32`.
     fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A;
 
+    /// The [`fold`](Self::fold) of the items themselves, by [`Combine::Max`] or [`Combine::Min`].
+    #[inline(always)]
+    fn extreme(self, how: Combine) -> T
+    where
+        T: Term,
+    {
+        self.fold(how, |x, _| x)
+    }
+
     /// The sums of two terms, each as [`fold`](Self::fold) gives it. Items in memory are read once.
     #[inline(always)]
     fn sums<A: Term>(self, terms: impl Fn(T) -> [A; 2]) -> [A; 2] {
@@ -239,7 +248,11 @@ impl<T: Term + Typed, const MAX: bool, const SKIP_NAN: bool> Reducer<T> for Extr
 
     #[inline(always)]
     fn summarize(items: impl Items<T>) -> T {
-        items.fold(Self::HOW, |x, _| x)
+        if const { SKIP_NAN } {
+            items.fold(Self::HOW, |x, _| x)
+        } else {
+            items.extreme(Self::HOW)
+        }
     }
 
     #[inline(always)]

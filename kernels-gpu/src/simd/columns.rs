@@ -157,7 +157,7 @@ unsafe fn add_first<R: Reducer<T>, T: Term, S: Simd>(
 /// # Safety
 /// The contract of [`Loops`].
 unsafe fn wide_columns<R: Reducer<T>, T: Term>(matrix: &Matrix, step: i64) {
-    if !adds_first::<R, T>() {
+    if const { !adds_first::<R, T>() } {
         // SAFETY: the caller's promise.
         return unsafe { in_batches::<R, T>(matrix, step) };
     }

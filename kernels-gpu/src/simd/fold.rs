@@ -113,21 +113,28 @@ pub(super) unsafe fn reset<R: Reducer<T>, T>(states: *mut u8, count: usize) {
 /// # Safety
 /// The contract of [`Loops`].
 unsafe fn rows<R: Reducer<T>, T: Term>(matrix: &Matrix) {
-    let shares_lanes = const { R::COMBINES.is_some() && T::IS_FLOAT && size_of::<T>() == 4 };
+    let Matrix {
+        rows, width, fresh, ..
+    } = *matrix;
     // SAFETY: the caller's promise. The only float of that size is `f32`.
     unsafe {
-        match (matrix.rows, matrix.width) {
-            (totals::ROWS.., NARROW..=SHORT_ROW)
-                if shares_lanes
-                    && matrix.fresh
-                    && vectorized!(simd => rows_abreast::<R, T>(matrix, simd)) => {}
-            (_, ..=SHORT_ROW) => vectorized!(simd => each_row::<R, T, NARROW, false>(matrix, simd)),
-            // Setting up the loops would take as long as a simple reducer's one batch.
-            (1, ..=BATCH) if R::STATE_IS_OUTPUT => {
-                vectorized!(simd => each_row::<R, T, WIDE, true>(matrix, simd))
+        // Each `if const` spares the compiler a loop.
+        if const { R::COMBINES.is_some() && T::IS_FLOAT && size_of::<T>() == 4 } {
+            let fits = fresh && rows >= totals::ROWS && (NARROW..=SHORT_ROW).contains(&width);
+            if fits && vectorized!(simd => rows_abreast::<R, T>(matrix, simd)) {
+                return;
             }
-            _ => vectorized!(simd => each_row::<R, T, WIDE, false>(matrix, simd)),
         }
+        if width <= SHORT_ROW {
+            return vectorized!(simd => each_row::<R, T, NARROW, false>(matrix, simd));
+        }
+        if const { R::STATE_IS_OUTPUT } {
+            // Setting up the loops would take as long as a simple reducer's one batch.
+            if rows == 1 && width <= BATCH {
+                return vectorized!(simd => each_row::<R, T, WIDE, true>(matrix, simd));
+            }
+        }
+        vectorized!(simd => each_row::<R, T, WIDE, false>(matrix, simd))
     }
 }
 

@@ -15,14 +15,12 @@ pub const WIDE: usize = 16;
 /// The most items in a short row. Taking its vectors in turn then makes a tree 14 deep.
 pub const SHORT_ROW: usize = 96;
 
-/// The vectors that are combined among themselves before they join a total.
-const ROUND: usize = 8;
-
-/// How two terms are folded: both alike; or with the second squared, which must be exact, as some
+/// What is folded: one term; two alike; two, with the second squared, which must be exact, as some
 /// levels fuse it and some do not; or the first as if it had no NaN, and the second to its sum.
-const PLAIN: u8 = 0;
-const SQUARES: u8 = 1;
-const CHECKED: u8 = 2;
+const SINGLE: u8 = 0;
+const DOUBLE: u8 = 1;
+const SQUARES: u8 = 2;
+const CHECKED: u8 = 3;
 
 /// A batch of a row, which is short if `W` is [`NARROW`].
 #[derive(Clone, Copy)]
@@ -38,24 +36,31 @@ pub(super) struct Stretch<'a, T, S, const W: usize> {
 impl<T: Copy, S: Simd, const W: usize> Items<T> for Stretch<'_, T, S, W> {
     #[inline(always)]
     fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A {
-        // An extreme is quicker without care for NaN, and a sum beside it shows if there was one.
-        if A::IS_FLOAT && W == WIDE && matches!(how, Combine::Max | Combine::Min) {
-            let terms = |item, position| [term(item, position); 2];
-            let [extreme, sum] = self.folds::<A, CHECKED>(how, terms);
-            if !is_nan(sum) {
-                return extreme;
-            }
-        }
-        self.folds::<A, PLAIN>(
+        self.folds::<A, SINGLE>(
             how,
             #[inline(always)]
             |item, position| [term(item, position); 2],
         )[0]
     }
 
+    /// It is quicker without care for NaN, and a sum beside it shows if there was one.
+    #[inline(always)]
+    fn extreme(self, how: Combine) -> T
+    where
+        T: Term,
+    {
+        if const { T::IS_FLOAT && W == WIDE } {
+            let [extreme, sum] = self.folds::<T, CHECKED>(how, |item, _| [item; 2]);
+            if !is_nan(sum) {
+                return extreme;
+            }
+        }
+        self.fold(how, |item, _| item)
+    }
+
     #[inline(always)]
     fn sums<A: Term>(self, terms: impl Fn(T) -> [A; 2]) -> [A; 2] {
-        self.folds::<A, PLAIN>(
+        self.folds::<A, DOUBLE>(
             Combine::Add,
             #[inline(always)]
             |item, _| terms(item),
@@ -73,9 +78,10 @@ impl<T: Copy, S: Simd, const W: usize> Items<T> for Stretch<'_, T, S, W> {
                 )
             };
         }
-        match W {
-            NARROW => moments!(f64x4, 4),
-            _ => moments!(f64x8, 8),
+        if const { W == NARROW } {
+            moments!(f64x4, 4)
+        } else {
+            moments!(f64x8, 8)
         }
     }
 
@@ -104,25 +110,28 @@ impl<T: Copy, S: Simd, const W: usize> Stretch<'_, T, S, W> {
         how: Combine,
         terms: impl Fn(T, i32) -> [A; 2],
     ) -> [A; 2] {
-        match (size_of::<A>(), W) {
-            (4, NARROW) if A::IS_FLOAT => self.by_vectors::<A, f32x8<S>, 8, MODE>(how, terms),
-            (4, _) if A::IS_FLOAT => self.by_vectors::<A, f32x16<S>, 16, MODE>(how, terms),
-            (8, NARROW) if A::IS_FLOAT => self.by_vectors::<A, f64x4<S>, 4, MODE>(how, terms),
-            (8, _) if A::IS_FLOAT => self.by_vectors::<A, f64x8<S>, 8, MODE>(how, terms),
+        // Each `if const` spares the compiler the other branch.
+        if const { !A::IS_FLOAT } {
             // The order cannot matter, so the compiler chooses its own.
-            _ => {
-                let [mut first, mut second] = [how.identity(); 2];
-                for position in 0..self.items.len() {
-                    let terms = terms(self.items[position], position as i32);
-                    (first, second) = (how.apply(first, terms[0]), how.apply(second, terms[1]));
-                }
-                [first, second]
+            let [mut first, mut second] = [how.identity(); 2];
+            for position in 0..self.items.len() {
+                let terms = terms(self.items[position], position as i32);
+                (first, second) = (how.apply(first, terms[0]), how.apply(second, terms[1]));
             }
+            [first, second]
+        } else if const { size_of::<A>() == 4 && W == NARROW } {
+            self.by_vectors::<A, f32x8<S>, 8, MODE>(how, terms)
+        } else if const { size_of::<A>() == 4 } {
+            self.by_vectors::<A, f32x16<S>, 16, MODE>(how, terms)
+        } else if const { W == NARROW } {
+            self.by_vectors::<A, f64x4<S>, 4, MODE>(how, terms)
+        } else {
+            self.by_vectors::<A, f64x8<S>, 8, MODE>(how, terms)
         }
     }
 
-    /// For a long batch of `f32`, the depth is 3 in a round, 6 across rounds, 1 to take in the odd
-    /// vectors, which are no deeper, and 4 across lanes.
+    /// For a long batch of `f32`, the depth is 2 in a round of four vectors, 7 across the rounds of one
+    /// of two totals, 1 across those, and 4 across lanes. The odd vectors count as a round.
     #[inline(always)]
     fn by_vectors<A: Term, V: SimdFloat<S>, const N: usize, const MODE: u8>(
         self,
@@ -141,125 +150,97 @@ impl<T: Copy, S: Simd, const W: usize> Stretch<'_, T, S, W> {
                 }
             };
         }
-        /// The pair of an expression for each term. An array would not stay in vector registers.
+        let unused = vector!(_ => A::NOTHING);
+        /// The pair of an expression for each `TERM`. An array would not stay in vector registers.
         macro_rules! both {
-            ($term:ident => $value:expr) => {
-                ({ let $term = 0; $value }, { let $term = 1; $value })
-            };
-            ($term:ident, |$($pair:ident),*| $value:expr) => {(
-                { let ($term, $($pair),*) = (0, $($pair.0),*); $value },
-                { let ($term, $($pair),*) = (1, $($pair.1),*); $value },
+            ($($pair:ident),* => $value:expr) => {(
+                { #[allow(dead_code)] const TERM: usize = 0; $(let $pair = $pair.0;)* $value },
+                if const { MODE == SINGLE } {
+                    unused
+                } else {
+                    #[allow(dead_code)] const TERM: usize = 1; $(let $pair = $pair.1;)* $value
+                },
             )};
         }
-        /// The terms of a vector of items, which starts at a position.
-        macro_rules! terms {
-            ($items:expr, $start:expr) => {
-                both!(term => vector!(lane => terms($items[lane], $start + lane as i32)[term]))
-            };
-        }
         macro_rules! combined {
-            ($term:ident, $a:expr, $b:expr) => {
-                match (MODE, $term) {
-                    (CHECKED, 0) => combined_numbers(how, $a, $b),
-                    (CHECKED, _) => $a + $b,
-                    _ => combined(how, $a, $b),
+            ($a:expr, $b:expr) => {
+                if const { MODE == CHECKED && TERM == 0 } {
+                    combined_numbers(how, $a, $b)
+                } else if const { MODE != SINGLE } {
+                    $a + $b
+                } else {
+                    combined(how, $a, $b)
                 }
             };
         }
         macro_rules! join {
             ($a:expr, $b:expr) => {{
                 let (a, b) = ($a, $b);
-                both!(term, |a, b| combined!(term, a, b))
+                both!(a, b => combined!(a, b))
             }};
+        }
+        /// The terms of a vector of items, which starts at a position.
+        macro_rules! terms {
+            ($items:expr, $start:expr) => {
+                both!(=> vector!(lane => terms($items[lane], $start as i32 + lane as i32)[TERM]))
+            };
         }
         /// The totals of one vector's terms, or of those and earlier totals.
         macro_rules! totals {
             ($terms:expr) => {{
                 let terms = $terms;
-                both!(term, |terms| if MODE == SQUARES && term == 1 {
-                    terms * terms
-                } else {
-                    terms
-                })
+                both!(terms => if const { MODE == SQUARES && TERM == 1 } { terms * terms } else { terms })
             }};
             ($totals:expr, $terms:expr) => {{
                 let (totals, terms) = ($totals, $terms);
-                both!(term, |totals, terms| match MODE == SQUARES && term == 1 {
-                    true => terms.mul_add(terms, totals),
-                    false => combined!(term, totals, terms),
+                both!(totals, terms => if const { MODE == SQUARES && TERM == 1 } {
+                    terms.mul_add(terms, totals)
+                } else {
+                    combined!(totals, terms)
                 })
             }};
         }
+        let nothing = both!(=> if TERM == 0 { vector!(_ => how.identity()) } else { unused });
         // The last vector is taken from the window, less any items that the one before has.
         let len = self.items.len();
-        let vectors = self.items[..len.saturating_sub(1)].as_chunks::<N>().0;
-        let (rounds, mut singles) = match W {
-            NARROW => (&[][..], vectors),
-            _ => vectors.as_chunks::<ROUND>(),
-        };
-        let nothing = both!(term => vector!(_ => if MODE == CHECKED && term == 1 { A::NOTHING } else { how.identity() })
-        );
-        let (mut totals, mut odd, mut start) = (nothing, nothing, 0);
-        /// The terms of the next vector, and the totals of the next two or four.
-        macro_rules! next {
-            ($items:expr) => {{
-                start += N as i32;
-                terms!($items, start - N as i32)
-            }};
-        }
-        macro_rules! pair {
-            ($vectors:expr) => {
-                totals!(totals!(next!($vectors[0])), next!($vectors[1]))
-            };
-        }
-        macro_rules! four {
-            ($vectors:expr) => {
-                join!(pair!($vectors), pair!($vectors[2..]))
-            };
-        }
-        // All is read in order: a jump would stop the processor from fetching ahead.
-        for round in rounds {
-            if self.ahead > 0 {
-                for line in (0..size_of_val(round)).step_by(LINE) {
-                    prefetch(round.as_ptr().cast::<u8>().wrapping_add(self.ahead + line));
+        let mut vectors = self.items[..len.saturating_sub(1)].as_chunks::<N>().0;
+        let (mut next, mut other, mut odd, mut start) = (nothing, nothing, nothing, 0);
+        if const { W == WIDE } {
+            let rounds;
+            (rounds, vectors) = vectors.as_chunks::<4>();
+            // All is read in order: a jump would stop the processor from fetching ahead.
+            for round @ [a, b, c, d] in rounds {
+                if self.ahead > 0 {
+                    for line in (0..size_of_val(round)).step_by(LINE) {
+                        prefetch(round.as_ptr().cast::<u8>().wrapping_add(self.ahead + line));
+                    }
                 }
+                let first = totals!(totals!(terms!(a, start)), terms!(b, start + N));
+                let second = totals!(totals!(terms!(c, start + 2 * N)), terms!(d, start + 3 * N));
+                (next, other) = (other, join!(next, join!(first, second)));
+                start += 4 * N;
             }
-            let halves = (four!(round[..4]), four!(round[4..]));
-            totals = join!(totals, join!(halves.0, halves.1));
         }
-        if W == WIDE
-            && let Some((four, rest)) = singles.split_first_chunk::<4>()
-        {
-            (odd, singles) = (four!(four), rest);
-        }
-        if W == WIDE
-            && let Some((pair, rest)) = singles.split_first_chunk::<2>()
-        {
-            (odd, singles) = (join!(odd, pair!(pair)), rest);
-        }
-        for items in singles.iter().take(if W == WIDE { 1 } else { SHORT_ROW }) {
-            odd = totals!(odd, next!(items));
+        for items in vectors {
+            odd = totals!(odd, terms!(items, start));
+            start += N;
         }
         let skipped = A::small((len.wrapping_neg() % N) as u8);
         let counted = vector!(lane => A::small(lane as u8)).simd_ge(vector!(_ => skipped));
-        let last = terms!(self.window[W - N..], len as i32 - N as i32);
-        odd = totals!(
-            odd,
-            both!(_term, |last, nothing| counted.select(last, nothing))
-        );
-        let totals = if W == NARROW { odd } else { join!(totals, odd) };
-        <[A; 2]>::from(both!(term, |totals| {
-            let mut total = totals;
-            if N == 16 {
-                total = combined!(term, total, total.rotate_elements_left::<8>());
-            }
-            if N >= 8 {
-                total = combined!(term, total, total.rotate_elements_left::<4>());
-            }
-            total = combined!(term, total, total.rotate_elements_left::<2>());
-            total = combined!(term, total, total.rotate_elements_left::<1>());
-            // SAFETY: as above.
-            unsafe { transmute_copy::<_, A>(&total[0]) }
-        }))
+        let last = terms!(self.window[W - N..], len.wrapping_sub(N));
+        let mut totals = totals!(odd, both!(last, nothing => counted.select(last, nothing)));
+        if const { W == WIDE } {
+            totals = join!(join!(next, totals), other);
+        }
+        if const { N == 16 } {
+            totals = join!(totals, both!(totals => totals.rotate_elements_left::<8>()));
+        }
+        if const { N >= 8 } {
+            totals = join!(totals, both!(totals => totals.rotate_elements_left::<4>()));
+        }
+        totals = join!(totals, both!(totals => totals.rotate_elements_left::<2>()));
+        totals = join!(totals, both!(totals => totals.rotate_elements_left::<1>()));
+        // SAFETY: as above.
+        unsafe { [transmute_copy(&totals.0[0]), transmute_copy(&totals.1[0])] }
     }
 }

@@ -70,8 +70,8 @@ pub(super) unsafe fn transpose<T: Block>(
     // SAFETY: each block is in the plane, and `T` has the size of the lanes.
     vectorized!(simd => unsafe {
         // Only there does a block of whole lines fit in the registers.
-        let has_room = size_of::<T>() >= 4 && rows.extent.min(columns.extent) >= line && is_avx512(simd);
-        if has_room {
+        let has_room = rows.extent.min(columns.extent) >= line && is_avx512(simd);
+        if const { size_of::<T>() >= 4 } && has_room {
             each_block((from, to), [rows, columns], [line; 2], #[inline(always)] |from, to| match size_of::<T>() {
                 4 => lines::<_, u32x16<_>, 16>(simd, (from.cast(), columns.from), (to.cast(), rows.to)),
                 _ => lines::<_, u64x8<_>, 8>(simd, (from.cast(), columns.from), (to.cast(), rows.to)),
