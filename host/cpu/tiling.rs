@@ -1,8 +1,9 @@
 //! Cuts a step into tasks, for threads, and those into tiles, for the cache.
 //!
-//! The cuts depend on the step alone, so the number of threads never changes a reduction's bits.
+//! A reduction's cuts depend on the step alone, so neither the threads nor the processor change its bits.
 
-use super::compile::is_absorbed;
+use super::compile::{is_absorbed, stores_directly};
+use super::jit;
 use crate::plan::{Access, Action, DimSet, Instruction, Step};
 use evenkeel_kernels::reduce::BATCH;
 use evenkeel_kernels::simd::fold::LANES;
@@ -13,7 +14,7 @@ const TILE_BYTES: usize = 4096;
 /// The same when one loop does all the work, and nothing need stay in the cache: the least, and the
 /// most if a task has as many.
 const LONE_TILE_BYTES: [usize; 2] = [64 << 10, 1 << 20];
-/// The same when the results bypass the cache, as they may have to wait in scratch.
+/// The same when the results bypass the cache, as short rows of them wait in scratch.
 const STREAMED_TILE_BYTES: usize = 128 << 10;
 /// The fewest elements in a row that a cheap loop takes in a turn of its own.
 pub(super) const SHORTEST_ROW: usize = 16;
@@ -33,8 +34,7 @@ const TASK_ITEMS: usize = 128;
 const SHARING: usize = 64;
 /// The rows of a transposed operand that a task copies into the cache at once, if the operand is
 /// likely in the last cache and if not: memory wants longer reads.
-const STAGED_ROWS: usize = 32;
-const STAGED_ROWS_FAR: usize = 128;
+const STAGED_ROWS: [usize; 2] = [32, 128];
 
 pub(super) struct Tiling {
     /// The dimensions of a tile's values, outermost first.
@@ -162,11 +162,7 @@ impl Tiling {
                 if self.tile[inner] >= 4 * LANES && !step.reuses_rows() {
                     self.tile[dim] = 1;
                 }
-                let rows = if step.size(step.all()) >= 1 << 21 {
-                    STAGED_ROWS_FAR
-                } else {
-                    STAGED_ROWS
-                };
+                let rows = STAGED_ROWS[usize::from(step.size(step.all()) >= 1 << 21)];
                 self.task[dim] = rows.next_multiple_of(self.tile[dim]).min(step.dims[dim]);
                 self.staged.push((access, dim));
             }
@@ -210,8 +206,9 @@ impl Tiling {
     }
 }
 
-fn tile(step: &Step, by_rows: bool, streams: bool) -> Vec<usize> {
-    let (kept, reduced) = (step.kept(), step.reduced);
+/// About how many elements a tile should have.
+fn tile_elements(step: &Step, by_rows: bool, streams: bool) -> usize {
+    let (all, reduced) = (step.all(), step.reduced);
     let per_item = |varies: DimSet| varies != 0 && (reduced == 0 || varies & reduced != 0);
     let values = step.code.iter().filter(|i| per_item(i.varies));
     let widest = values.map(|i| i.dtype.size()).max().unwrap_or(1);
@@ -221,54 +218,46 @@ fn tile(step: &Step, by_rows: bool, streams: bool) -> Vec<usize> {
         ([_, _], &[pitch, 1]) => pitch != 0,
         _ => false,
     };
-    let loops = step
-        .code
-        .iter()
-        .enumerate()
-        .filter(|&(index, i)| match i.action {
-            Action::Load(access) | Action::Store(access) => {
-                per_item(i.varies) && !is_in_place(&step.accesses[access])
-            }
-            // These share the loop of what they feed.
-            Action::Reduce(_) | Action::Bound(_) => false,
-            Action::Apply(Function::Cast(DType::F32 | DType::I32, _)) if step.scatter_len > 0 => {
-                false
-            }
-            _ => per_item(i.varies) && !is_absorbed(step, index),
-        });
-    let items = step.size(reduced);
-    let folds = step
-        .code
-        .iter()
-        .filter(|i| matches!(i.action, Action::Reduce(_)))
-        .count();
-    let is_large = step.size(step.all()).saturating_mul(widest) >= FETCHED_BYTES;
-    let is_broadcast = step
-        .accesses
-        .iter()
-        .all(|access| access.varies() != step.all())
-        && loops
-            .clone()
-            .filter(|(_, i)| i.varies == step.all())
-            .count()
-            <= 1;
-    let bytes = match (loops.count(), folds) {
+    // A reduction's bits follow its tiles, so those must not follow what this processor can compile.
+    let can_share = |function| reduced != 0 || jit::supports(function);
+    let has_loop = |&index: &usize| match step.code[index].action {
+        Action::Load(access) | Action::Store(access) => !is_in_place(&step.accesses[access]),
+        // These share the loop of what they feed.
+        Action::Reduce(_) | Action::Bound(_) => false,
+        Action::Apply(Function::Cast(DType::F32 | DType::I32, _)) if step.scatter_len > 0 => false,
+        _ => !is_absorbed(step, index, can_share),
+    };
+    let loops: Vec<DimSet> = (0..step.code.len())
+        .filter(has_loop)
+        .map(|index| step.code[index].varies)
+        .filter(|&varies| per_item(varies))
+        .collect();
+    let is_fold = |i: &&Instruction| matches!(i.action, Action::Reduce(_));
+    let (folds, items) = (step.code.iter().filter(is_fold).count(), step.size(reduced));
+    let is_broadcast = step.accesses.iter().all(|access| access.varies() != all)
+        && loops.iter().filter(|&&varies| varies == all).count() <= 1;
+    let bytes = match (loops.len(), folds) {
         _ if reduced != 0 && items < LANES => TILE_BYTES,
-        (0 | 1, 0) if streams => STREAMED_TILE_BYTES,
+        (1, 0) if streams && stores_directly(step) => STREAMED_TILE_BYTES,
         _ if streams => TILE_BYTES,
-        (0 | 1, 0) | (0, 1) => task_elements(step)
-            .saturating_mul(widest)
-            .clamp(LONE_TILE_BYTES[0], LONE_TILE_BYTES[1])
-            .next_power_of_two(),
+        (0 | 1, 0) | (0, 1) => {
+            let ([least, most], task) =
+                (LONE_TILE_BYTES, task_elements(step).saturating_mul(widest));
+            task.clamp(least, most).next_power_of_two()
+        }
         // Folds that read in place need no registers, so the items can fill L1.
         (0, _) => 4 * TILE_BYTES,
         // Few values leave room for more of each, unless the operands push them out.
         _ if is_broadcast && by_rows => TILE_BYTES * if items <= BATCH { 4 } else { 2 },
-        (..=4, _) if !is_large => 2 * TILE_BYTES,
+        (..=4, _) if step.size(all).saturating_mul(widest) < FETCHED_BYTES => 2 * TILE_BYTES,
         _ => TILE_BYTES,
     };
-    let elements = bytes / widest;
+    bytes / widest
+}
 
+fn tile(step: &Step, by_rows: bool, streams: bool) -> Vec<usize> {
+    let (kept, reduced) = (step.kept(), step.reduced);
+    let (elements, items) = (tile_elements(step, by_rows, streams), step.size(reduced));
     let mut tile = vec![1; step.dims.len()];
     let whole = step.reuses_rows() || items <= LANES;
     if whole {

@@ -1,11 +1,12 @@
 //! Expressions that are cloned, evaluated and dropped on several threads. They are small, for Miri.
 
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use evenkeel::{Array, Device, Expr, concat, s};
 
-use crate::harness::vector;
+use crate::harness::{run_alone, vector};
 
 /// Runs `work` on a clone of `value` in each of three threads, which race to drop the last.
 fn race<T: Clone + Send>(value: T, work: impl Fn(usize, T) + Sync) {
@@ -61,4 +62,35 @@ fn a_thread_can_free_more_nodes_than_it_keeps() {
     race(chain, |_, chain| {
         assert_eq!((chain + 1).infer_shape().unwrap(), [1]);
     });
+}
+
+/// The first thread to use the library counts without atomic operations, until a second comes.
+#[test]
+#[cfg_attr(miri, ignore = "it needs a process of its own")]
+fn no_count_is_lost_when_a_second_thread_comes() -> std::process::ExitCode {
+    const CALLS: u64 = 200_000;
+    let path = concat!(
+        module_path!(),
+        "::no_count_is_lost_when_a_second_thread_comes"
+    );
+    run_alone(path, |cpu| {
+        let x = vector(cpu, &[1, 2]);
+        let (before, done) = (cpu.stats(), AtomicBool::new(false));
+        let call = || assert_eq!((&x + &x).eval().unwrap().len(), 2);
+        let mut calls = CALLS;
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                (0..CALLS).for_each(|_| call());
+                done.store(true, Relaxed);
+            });
+            while !done.load(Relaxed) {
+                call();
+                calls += 1;
+            }
+        });
+        assert_eq!(cpu.stats().launches - before.launches, calls);
+        assert_eq!(cpu.stats().bytes_held, before.bytes_held);
+        drop(x);
+        assert_eq!(cpu.stats().bytes_held, 0);
+    })
 }

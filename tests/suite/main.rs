@@ -10,6 +10,7 @@ mod model;
 mod arrays;
 mod errors;
 mod examples;
+mod fused;
 mod fusion;
 mod gathers;
 mod graphs;

@@ -14,12 +14,14 @@ on_each_device!(
     one_column_may_overflow_on_the_way,
     a_large_mean_does_not_spoil_a_variance,
     a_bad_index_is_found_at_any_turn,
+    one_row_may_have_a_nan_or_both_infinities,
+    a_long_row_has_its_first_extreme_in_either_half,
 );
 
 const WIDTHS: [usize; 14] = [3, 7, 8, 15, 16, 17, 31, 32, 33, 95, 96, 97, 129, 161];
 
 /// Distinct values whose products are not exact.
-fn values(len: usize, seed: usize) -> Vec<f32> {
+pub fn values(len: usize, seed: usize) -> Vec<f32> {
     let value = |at: usize| ((at * 37 + seed * 11) % 101) as f32 / 7.0 - 6.0;
     (0..len).map(value).collect()
 }
@@ -98,12 +100,14 @@ fn counts_do_not_carry(device: &Device) -> Result<()> {
 }
 
 fn a_sum_of_negative_zeros_is_zero(device: &Device) -> Result<()> {
-    for len in [7, 8, 16, 96, 104, 1024] {
+    for len in [1, 7, 8, 16, 96, 104, 1024] {
         let x = Array::full(device, -0f32, [len])?;
         for total in [
             x.sum(..),
             x.mean(..),
             x.nansum(..),
+            x.nanmean(..),
+            x.broadcast_to([9, len]).eval()?.sum(1).max(..),
             x.cast::<f64>().sum(..).cast(),
         ] {
             assert_values(&total, &[0.0]);
@@ -126,7 +130,7 @@ fn no_order_of_ties_breaks_the_bound_on_sums(device: &Device) -> Result<()> {
         let mut items = vec![0f32; len];
         items[one] = 1.0;
         let mut lost = 0.0;
-        for at in (0..len).filter(|&at| at != one && (width > 1 || at % 8 == 0 || at < 8)) {
+        for at in (0..len).filter(|&at| at != one && (width > 1 || at % 16 == 0 || at < 16)) {
             items[at] = HALF_ULP;
             let x = array(device, &items, &[len, 1]).broadcast_to([len, width]);
             match x.eval()?.sum(0).to_vec()?[0] {
@@ -186,6 +190,46 @@ fn a_bad_index_is_found_at_any_turn(device: &Device) -> Result<()> {
         let mut target = table.clone();
         assert_fails(target.scatter_add(0, &indices, 1.0), &["index 3"]);
         assert_values(&target, &[10., 20., 30.]);
+    }
+    Ok(())
+}
+
+fn one_row_may_have_a_nan_or_both_infinities(device: &Device) {
+    const INF: f32 = f32::INFINITY;
+    let signalling = f32::from_bits(0x7f80_0001);
+    for (width, at) in [(9, 0), (9, 8), (33, 17), (97, 96), (200, 70)] {
+        let mut data = vec![1f32; 11 * width];
+        data[3 * width + at] = f32::NAN;
+        data[4 * width + at] = signalling;
+        (data[10 * width + 1], data[10 * width + at]) = (INF, -INF);
+        let x = array(device, &data, &[11, width]);
+        let rows = |plain, nan, last| {
+            [
+                plain, plain, plain, nan, nan, plain, plain, plain, plain, plain, last,
+            ]
+        };
+        assert_values(&x.max(1), &rows(1.0, f32::NAN, INF));
+        assert_values(&x.min(1), &rows(1.0, f32::NAN, -INF));
+        assert_values(&x.nanmax(1), &rows(1.0, 1.0, INF));
+        assert_values(&x.nanmin(1), &rows(1.0, 1.0, -INF));
+        assert_values(&x.sum(1), &rows(width as f32, f32::NAN, f32::NAN));
+    }
+}
+
+/// The CPU takes such a row from its two halves in turn.
+fn a_long_row_has_its_first_extreme_in_either_half(device: &Device) -> Result<()> {
+    let len = if device.is_cuda() {
+        150_001
+    } else {
+        (1 << 24) + 5
+    };
+    for places in [[40_000, 70_000], [len - 1, len - 1], [65_000, 66_000]] {
+        let mut data = vec![1f32; len];
+        places.iter().for_each(|&at| data[at] = 3.0);
+        let x = vector(device, &data);
+        assert_eq!(x.argmax(..).item()?, places[0] as i64);
+        let extra = if places[0] == places[1] { 2.0 } else { 4.0 };
+        assert_eq!(x.sum(..).item()?, (len as f64 + extra) as f32);
     }
     Ok(())
 }

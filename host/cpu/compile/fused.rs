@@ -27,12 +27,30 @@ fn users(step: &Step, index: usize) -> impl Iterator<Item = usize> {
     (index + 1..step.code.len()).filter(move |&user| step.code[user].args.contains(&index))
 }
 
-/// Whether an instruction is likely to share the loop of those that use it.
-pub(in crate::cpu) fn is_absorbed(step: &Step, index: usize) -> bool {
+/// Whether an instruction is likely to share the loop of those that use it, given which functions can.
+pub(in crate::cpu) fn is_absorbed(
+    step: &Step,
+    index: usize,
+    can_share: impl Fn(Function) -> bool,
+) -> bool {
     let fits = |at: usize| {
-        step.code[at].varies == step.code[index].varies && function(&step.code[at]).is_some()
+        let Instruction { action, varies, .. } = step.code[at];
+        varies == step.code[index].varies
+            && matches!(action, Action::Apply(function) if can_share(function))
     };
     fits(index) && users(step, index).all(fits)
+}
+
+/// Whether a compiled loop is likely to write each result of a step in place.
+pub(in crate::cpu) fn stores_directly(step: &Step) -> bool {
+    step.code.iter().all(|each| match each.action {
+        Action::Store(access) => {
+            step.is_flat(&step.accesses[access], step.all())
+                && step.code[each.args[0]].varies == step.all()
+                && Group::new(step, each.args[0], |_| false).is_some()
+        }
+        _ => true,
+    })
 }
 
 impl Group {
@@ -56,9 +74,8 @@ impl Group {
         let (mut members, mut cost) = (vec![last], function(&code[last])?.cost());
         for index in (0..last).rev() {
             if !computed(index)
-                && !code[index].is_sink()
                 && users(step, index).all(|user| members.contains(&user))
-                && is_absorbed(step, index)
+                && is_absorbed(step, index, jit::supports)
                 && cost + code[index].cost() <= COST
             {
                 members.push(index);

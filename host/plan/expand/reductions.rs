@@ -22,9 +22,15 @@ impl Graph {
                 let zero_or_nan = self.op(Op::sub, &[items, items]);
                 return self.cast(zero_or_nan, dtype);
             }
-            (1, Fold::NanSum) => {
-                let number = self.nans_zeroed(items);
-                return self.cast(number, dtype);
+            (1, Fold::Sum | Fold::NanSum | Fold::NanMean) if dtype == F64 => {
+                let item = if fold == Fold::NanSum {
+                    self.nans_zeroed(items)
+                } else {
+                    items
+                };
+                let wide = self.cast(item, dtype);
+                // A sum starts from 0, so it is never -0.
+                return self.with(Op::add, wide, 0.0);
             }
             (0, Fold::NanMean) => f64::NAN,
             (1, Fold::ArgMin | Fold::ArgMax) => 0.0,

@@ -195,7 +195,11 @@ unsafe fn each_row<R: Reducer<T>, T: Term, const W: usize, const ONE: bool>(
         let first = items.wrapping_offset(row as isize * pitch);
         // SAFETY: the row and its state are in the matrix.
         unsafe {
-            core::hint::assert_unchecked((W == NARROW) == (width <= SHORT_ROW));
+            core::hint::assert_unchecked(if W == NARROW {
+                width <= SHORT_ROW
+            } else {
+                width > SHORT_ROW
+            });
             core::hint::assert_unchecked(!ONE || width <= BATCH);
             let (items, state) = (slice::from_raw_parts(first, width), states.add(row));
             let (mut total, mut turn) = (if fresh { None } else { Some(*state) }, 0);
