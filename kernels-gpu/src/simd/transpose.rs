@@ -137,18 +137,16 @@ unsafe fn lines<S: Simd, V: SimdBase<S>, const N: usize>(
     from: (*const V::Element, isize),
     to: (*mut V::Element, isize),
 ) {
-    // SAFETY: the caller's promise.
-    let load = |row: usize| {
-        V::load_array(simd, unsafe {
+    let mut rows = [V::splat(simd, Default::default()); N];
+    for (index, row) in rows.iter_mut().enumerate() {
+        // SAFETY: the caller's promise.
+        let line = unsafe {
             from.0
-                .offset(row as isize * from.1)
+                .offset(index as isize * from.1)
                 .cast::<V::Array>()
                 .read()
-        })
-    };
-    let mut rows = [load(0); N];
-    for (index, row) in rows.iter_mut().enumerate() {
-        *row = load(index);
+        };
+        *row = V::load_array(simd, line);
     }
     macro_rules! rounds {
         ($($round:literal)*) => {$(
