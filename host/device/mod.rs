@@ -58,7 +58,7 @@ use on_runtime;
 pub struct Stats {
     /// Fused steps run. On a GPU each is a kernel launch.
     pub launches: u64,
-    /// Kernels compiled. The CPU compiles none.
+    /// GPU kernels compiled. It is 0 on the CPU.
     pub compilations: u64,
     /// Bytes in live arrays, with each size rounded up by at most an eighth, or to 64.
     pub bytes_held: usize,
@@ -68,7 +68,7 @@ pub struct Stats {
     pub bytes_allocated: u64,
     /// Plans in the cache.
     pub plans: usize,
-    /// Compiled kernels in the cache.
+    /// Compiled GPU kernels in the cache.
     pub modules: usize,
 }
 
