@@ -57,6 +57,7 @@ impl Origin {
 
     #[inline(always)]
     pub fn among(&self, slots: &[usize]) -> usize {
+        debug_assert!(self.0 < slots.len() || self.0 == usize::MAX);
         (slots.get(self.0).unwrap_or(&0)).wrapping_add_signed(self.1)
     }
 }

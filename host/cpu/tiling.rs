@@ -2,7 +2,7 @@
 //!
 //! A reduction's cuts depend on the step alone, so neither the threads nor the processor change its bits.
 
-use super::compile::{is_absorbed, stores_directly};
+use super::compile::{fits_one_loop, is_absorbed, stores_directly};
 use super::jit;
 use crate::plan::{Access, Action, DimSet, Instruction, Step};
 use evenkeel_kernels::reduce::BATCH;
@@ -238,6 +238,7 @@ fn tile_elements(step: &Step, by_rows: bool, streams: bool) -> usize {
         && loops.iter().filter(|&&varies| varies == all).count() <= 1;
     let bytes = match (loops.len(), folds) {
         _ if reduced != 0 && items < LANES => TILE_BYTES,
+        (1, 0) if !fits_one_loop(step) => TILE_BYTES,
         (1, 0) if streams && stores_directly(step) => STREAMED_TILE_BYTES,
         _ if streams => TILE_BYTES,
         (0 | 1, 0) | (0, 1) => {

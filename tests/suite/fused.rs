@@ -47,9 +47,10 @@ fn mixed_types_at_every_width(device: &Device) {
     }
 }
 
-/// Each term is used on the way out and again on the way back.
+/// Each term is used on the way out and again on the way back. They are more than AVX2 has registers,
+/// and few enough for one step.
 fn more_live_values_than_registers(device: &Device) {
-    const TERMS: usize = 38;
+    const TERMS: usize = 20;
     for len in [3, 100] {
         let data = values(len, 2);
         let x = Expr::from(vector(device, &data));
@@ -69,7 +70,7 @@ fn more_live_values_than_registers(device: &Device) {
 }
 
 fn more_live_masks_than_registers(device: &Device) {
-    const MASKS: usize = 20;
+    const MASKS: usize = 15;
     let (a, b) = (values(100, 3), values(100, 4));
     let (x, y) = (vector(device, &a), vector(device, &b));
     let (mut level, mut masks) = (Expr::from(&y), Vec::new());

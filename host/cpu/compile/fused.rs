@@ -41,6 +41,13 @@ pub(in crate::cpu) fn is_absorbed(
     fits(index) && users(step, index).all(fits)
 }
 
+/// Whether a step is small enough for one loop.
+pub(in crate::cpu) fn fits_one_loop(step: &Step) -> bool {
+    let is_input = |each: &&Instruction| matches!(each.action, Action::Load(_) | Action::Param(_));
+    step.code.iter().filter(is_input).count() <= INPUTS
+        && step.code.iter().map(Instruction::cost).sum::<u32>() <= COST
+}
+
 /// Whether a compiled loop is likely to write each result of a step in place.
 pub(in crate::cpu) fn stores_directly(step: &Step) -> bool {
     step.code.iter().all(|each| match each.action {
@@ -71,21 +78,27 @@ impl Group {
             inputs.dedup();
             inputs
         };
-        let (mut members, mut cost) = (vec![last], function(&code[last])?.cost());
-        for index in (0..last).rev() {
-            if !computed(index)
-                && users(step, index).all(|user| members.contains(&user))
-                && is_absorbed(step, index, jit::supports)
-                && cost + code[index].cost() <= COST
-            {
-                members.push(index);
-                match inputs_of(&members).len() {
-                    ..=INPUTS => cost += code[index].cost(),
-                    _ => _ = members.pop(),
+        let last_cost = function(&code[last])?.cost();
+        let gather = |is_limited: bool| {
+            let (mut members, mut cost) = (vec![last], last_cost);
+            for index in (0..last).rev() {
+                if !computed(index)
+                    && users(step, index).all(|user| members.contains(&user))
+                    && is_absorbed(step, index, jit::supports)
+                    && cost + code[index].cost() <= COST
+                {
+                    members.push(index);
+                    match is_limited && inputs_of(&members).len() > INPUTS {
+                        true => _ = members.pop(),
+                        false => cost += code[index].cost(),
+                    }
                 }
             }
-        }
-        let inputs = inputs_of(&members);
+            (inputs_of(&members), members, cost)
+        };
+        // A group can have fewer inputs than it had on the way.
+        let whole = Some(gather(false)).filter(|group| group.0.len() <= INPUTS);
+        let (inputs, members, cost) = whole.unwrap_or_else(|| gather(true));
         let (mut values, mut positions) = (Vec::new(), vec![None; last + 1]);
         for &member in members.iter().rev() {
             let args = code[member].args.iter().map(|&arg| {

@@ -8,7 +8,7 @@ mod maps;
 mod registers;
 mod strides;
 
-pub(super) use fused::{is_absorbed, stores_directly};
+pub(super) use fused::{fits_one_loop, is_absorbed, stores_directly};
 
 use super::program::{FIRST, Kind, Loop, Program, base};
 use super::tiling::Tiling;

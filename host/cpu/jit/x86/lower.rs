@@ -350,7 +350,7 @@ impl Lowering<'_> {
             (Operation::Or, _) => Vorps,
             (Operation::Xor, _) => Vxorps,
             (Operation::Equal | Operation::Less | Operation::LessEqual, _) => {
-                return self.compare(node, false);
+                unreachable!("`value` takes the comparisons")
             }
         };
         self.op(mnemonic, class, args)
