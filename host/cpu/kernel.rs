@@ -225,12 +225,10 @@ fn stage(step: &mut Step, tiling: &Tiling) -> (Vec<Staged>, usize) {
         let (size, mut stride) = (access.dtype.size(), 1);
         for &dim in tiling.layout.iter().rev() {
             if access.strides[dim] != 0 {
-                // Padding keeps the rows being written out of one cache set.
-                stride += if dim == across && tiling.tile[dim] == 1 {
-                    LINE / size
-                } else {
-                    0
-                };
+                // An odd number of lines keeps the rows being written aligned, and out of one cache set.
+                if dim == across && tiling.tile[dim] == 1 {
+                    stride = ((stride * size).div_ceil(LINE) | 1) * LINE / size;
+                }
                 access.strides[dim] = stride as isize;
                 stride *= tiling.task[dim];
             }

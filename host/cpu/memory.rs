@@ -8,8 +8,16 @@ use std::alloc::{self, Layout};
 /// A result of this many bytes would not stay in the last cache, so it is written past it.
 pub(super) const STREAMED: usize = 16 << 20;
 
+/// The size of a huge page.
+const HUGE: usize = 2 << 20;
+
+/// A block that can fill a huge page starts one.
+fn layout(bytes: usize) -> Option<Layout> {
+    Layout::from_size_align(bytes.max(1), if bytes < HUGE { LINE } else { HUGE }).ok()
+}
+
 pub(super) fn allocate(bytes: usize) -> Option<usize> {
-    let layout = Layout::from_size_align(bytes.max(1), LINE).ok()?;
+    let layout = layout(bytes)?;
     // SAFETY: the size is not 0.
     let address = unsafe { alloc::alloc(layout) } as usize;
     (address != 0)
@@ -21,12 +29,7 @@ pub(super) fn allocate(bytes: usize) -> Option<usize> {
 /// `allocate` gave this address for these bytes, and nothing will use it.
 pub(super) unsafe fn free(address: usize, bytes: usize) {
     // SAFETY: that is the layout it was allocated with.
-    unsafe {
-        alloc::dealloc(
-            address as *mut u8,
-            Layout::from_size_align_unchecked(bytes.max(1), LINE),
-        )
-    };
+    unsafe { alloc::dealloc(address as *mut u8, layout(bytes).unwrap_unchecked()) };
 }
 
 pub(crate) fn vec_with_capacity<T>(len: usize) -> Result<Vec<T>> {
@@ -42,19 +45,16 @@ pub(crate) fn vec_with_capacity<T>(len: usize) -> Result<Vec<T>> {
 
 /// Huge pages spare a large array most of its page faults and TLB misses.
 fn advise_huge_pages(address: usize, bytes: usize) {
-    const HUGE: usize = 2 << 20;
-    if bytes >= 2 * HUGE {
-        let start = address.next_multiple_of(HUGE);
+    let (start, end) = (
+        address.next_multiple_of(HUGE),
+        (address + bytes) / HUGE * HUGE,
+    );
+    if start < end {
         #[cfg(all(target_os = "linux", not(miri)))]
         // SAFETY: the range is inside the allocation, and the advice changes none of its contents.
         unsafe {
-            libc::madvise(
-                start as *mut _,
-                (address + bytes - start) / HUGE * HUGE,
-                libc::MADV_HUGEPAGE,
-            );
+            libc::madvise(start as *mut _, end - start, libc::MADV_HUGEPAGE);
         }
-        let _ = start;
     }
 }
 
