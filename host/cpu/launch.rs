@@ -81,6 +81,7 @@ impl Kernel {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Launch<'a> {
     kernel: &'a Kernel,
     slots: &'a [usize],
@@ -163,8 +164,13 @@ impl Launch<'_> {
             }
             .fill(MaybeUninit::new(zero));
         }
-        threads::run(kernel.tasks, &|worker, task| {
-            self.with_frame(|frame, scratch| {
+        // The work holds its own copy of all that it can, so that a helper has little to fetch.
+        let (launch, reads) = (
+            *self,
+            [self.slots.as_ptr().addr(), self.scalars.as_ptr().addr()],
+        );
+        threads::run(kernel.tasks, reads, &move |worker, task| {
+            launch.with_frame(|frame, scratch| {
                 if let Some((access, _)) = kernel.private.filter(|_| worker > 0) {
                     frame.set(base::ACCESSES + access, shared + (worker - 1) * private);
                 }
@@ -172,14 +178,16 @@ impl Launch<'_> {
                     frame.set(base::STATES, shared + task * states);
                 }
                 // SAFETY: the caller's promise. Tasks write to disjoint parts, or to private copies.
-                unsafe { self.task(&self.span(task), frame, scratch) };
+                unsafe { launch.task(&launch.span(task), frame, scratch) };
             });
         });
         if kernel.splits > 1 {
             // SAFETY: every task has left its states in `shared`, and each group's are its own.
-            threads::run(kernel.tasks / kernel.splits, &|_, group| unsafe {
-                self.combine(group * kernel.splits, shared)
-            });
+            threads::run(
+                kernel.tasks / kernel.splits,
+                reads,
+                &move |_, group| unsafe { launch.combine(group * kernel.splits, shared) },
+            );
         }
         if let Some((access, len)) = kernel.private {
             let target = &kernel.step.accesses[access];

@@ -78,5 +78,5 @@ pub(super) unsafe fn copy(from: usize, to: usize, bytes: usize) {
         }
         end_streaming();
     };
-    threads::run(bytes.div_ceil(PART), &part);
+    threads::run(bytes.div_ceil(PART), [from, to], &part);
 }

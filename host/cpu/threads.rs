@@ -3,7 +3,8 @@
 //! A general pool costs tens of microseconds per call from outside it, which is as long as a
 //! mid-sized step takes. These helpers spin briefly after each job, so a run of calls finds them awake.
 
-use std::ptr::null_mut;
+use evenkeel_kernels::simd::memory::{LINE, prefetch};
+use std::ptr::{null_mut, without_provenance};
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
@@ -31,6 +32,9 @@ struct Desk {
     job: AtomicPtr<Job<'static>>,
     /// The next task of this worker's share.
     next: AtomicUsize,
+    /// Addresses that the job's first task will read. Asking for them all at once is quicker than
+    /// following pointers to them.
+    hints: [AtomicUsize; 5],
 }
 
 const TAKEN: *mut Job = std::ptr::dangling_mut();
@@ -109,6 +113,10 @@ fn help(worker: usize) {
         while !spin(SPIN, || !offer.load(Relaxed).is_null()) {
             thread::park();
         }
+        prefetch(offer.load(Relaxed).cast());
+        for hint in &DESKS[worker].hints {
+            prefetch(without_provenance(hint.load(Relaxed)));
+        }
         if let Ok(job) = offer.try_update(Acquire, Relaxed, |job| (!job.is_null()).then_some(TAKEN))
         {
             // SAFETY: `run` keeps its job until it has withdrawn the offer, or the desk is empty again.
@@ -118,8 +126,8 @@ fn help(worker: usize) {
     }
 }
 
-/// Does each task once, and returns when all are done.
-pub(super) fn run(tasks: usize, work: Work) {
+/// Does each task once, and returns when all are done. `reads` are addresses that `work` starts with.
+pub(super) fn run(tasks: usize, reads: [usize; 2], work: Work) {
     if tasks < 2 || count() < 2 || BUSY.swap(true, Acquire) {
         return (0..tasks).for_each(|task| work(0, task));
     }
@@ -134,6 +142,15 @@ pub(super) fn run(tasks: usize, work: Work) {
         desk.next.store(job.share(worker), Relaxed);
     }
     for (helper, desk) in helpers.iter().zip(&desks[1..]) {
+        let closure = (&raw const *work).addr();
+        let hints = [
+            closure,
+            closure + LINE,
+            closure + size_of_val(work),
+            reads[0],
+            reads[1],
+        ];
+        (desk.hints.iter().zip(hints)).for_each(|(hint, address)| hint.store(address, Relaxed));
         desk.job.store(offered, Release);
         helper.unpark();
     }

@@ -3,10 +3,14 @@
 use crate::DType;
 use crate::number::Arithmetic;
 use crate::scalar::{add, is_valid, select};
+use core::mem::MaybeUninit;
 use core::slice;
 
 /// The single elements that a loop takes in one round.
 const TURNS: usize = 4;
+
+/// The most elements in an array that a scatter makes copies of.
+const COPIED: usize = 1024;
 
 /// Runs of elements, each at a place that an index chooses. One outside `0..size` chooses none.
 pub struct Runs {
@@ -127,6 +131,15 @@ pub fn scatter_add(values: DType, totals: DType) -> Option<Loop> {
 /// # Safety
 /// The contract of [`Loop`].
 unsafe fn scatter<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bool {
+    let is_plain = runs.len == 1 && runs.jump == 1 && runs.starts.is_null();
+    // SAFETY: the caller's promise.
+    if is_plain
+        && runs.size as usize <= (runs.count / 16).min(COPIED)
+        && (runs.size <= 128 || vectorized!(unsafe { crowded_index(runs) }).is_some())
+    {
+        // SAFETY: the caller's promise, and the runs are as it needs.
+        return unsafe { scatter_to_copies::<V, T>(runs) };
+    }
     // SAFETY: as in `gather`; `crowded` is one such pointer, and `lanes` are this call's own.
     vectorized!(unsafe {
         let add_to = |element: *mut T, value: T| *element = add(*element, value);
@@ -149,6 +162,45 @@ unsafe fn scatter<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bool {
                 .for_each(|element| add_to(place(element), (*value).into()));
         });
         lanes.into_iter().for_each(|lane| add_to(crowded, lane));
+        missed
+    })
+}
+
+/// Each turn adds to a copy of the array, so that an addition seldom waits for one before it.
+///
+/// # Safety
+/// The contract of [`Loop`], for single values and a contiguous array of at most [`COPIED`] elements.
+#[inline(never)]
+unsafe fn scatter_to_copies<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bool {
+    /// A line more than a copy, which keeps the copies out of one cache set.
+    const PITCH: usize = COPIED + 8;
+    let mut copies = MaybeUninit::<[[T; PITCH]; TURNS]>::uninit();
+    let (copies, size) = (copies.as_mut_ptr().cast::<T>(), runs.size as usize);
+    // SAFETY: the caller's promise. The first `size` elements of each copy are set, then used.
+    vectorized!(unsafe {
+        for at in 0..size {
+            (0..TURNS).for_each(|turn| copies.add(turn * PITCH + at).write(T::default().negated()));
+        }
+        let apart = Runs {
+            array: copies.cast(),
+            jump: 1,
+            starts: core::ptr::null(),
+            len: 1,
+            ..*runs
+        };
+        let missed = each::<T, V>(&apart, |turn, element, value| {
+            if let Some(element) = element.map(|element| element.add(turn * PITCH)) {
+                *element = add(*element, (*value).into());
+            }
+        });
+        for (at, total) in slice::from_raw_parts_mut(runs.array.cast::<T>(), size)
+            .iter_mut()
+            .enumerate()
+        {
+            *total = (0..TURNS).fold(*total, |total, turn| {
+                add(total, *copies.add(turn * PITCH + at))
+            });
+        }
         missed
     })
 }
