@@ -5,7 +5,7 @@
 use super::compile::{fits_one_loop, is_absorbed, stores_directly};
 use super::jit;
 use crate::plan::{Access, Action, DimSet, Instruction, Step};
-use evenkeel_kernels::reduce::BATCH;
+use evenkeel_kernels::reduce::{BATCH, Fold};
 use evenkeel_kernels::simd::fold::LANES;
 use evenkeel_kernels::{DType, Function};
 
@@ -96,12 +96,28 @@ fn fetched(step: &Step) -> Vec<usize> {
     step.code.iter().filter_map(load).collect()
 }
 
-/// About how many elements a task should have.
+/// About how many elements a task should have. Each task costs a trip between cores, so their
+/// number grows more slowly than the work; and a power of two of them shares out evenly.
 fn task_elements(step: &Step) -> usize {
     let each_point = (step.code.iter())
         .filter(|i| i.varies == step.all() || matches!(i.action, Action::Reduce(_)));
-    let cost: usize = each_point.map(|i| i.cost() as usize).sum();
-    (TASK_WORK / cost.max(1)).max(step.size(step.all()) / TASKS)
+    let cost: usize = each_point.clone().map(|i| i.cost() as usize).sum();
+    // A vector holds four times as many bytes as wider values.
+    let is_narrow =
+        |i: &Instruction| i.dtype.size() == 1 || matches!(i.action, Action::Reduce(Fold::Sum));
+    let least = TASK_WORK
+        * if each_point.into_iter().all(is_narrow) {
+            4
+        } else {
+            1
+        }
+        / cost.max(1);
+    let elements = step.size(step.all());
+    let doublings = (elements / least.max(1)).max(1).ilog2();
+    match doublings {
+        0 => least,
+        _ => elements.div_ceil(TASKS.min(1 << (2 * doublings).div_ceil(3))),
+    }
 }
 
 impl Tiling {
@@ -244,7 +260,7 @@ fn tile_elements(step: &Step, by_rows: bool, streams: bool) -> usize {
         (0 | 1, 0) | (0, 1) => {
             let ([least, most], task) =
                 (LONE_TILE_BYTES, task_elements(step).saturating_mul(widest));
-            task.clamp(least, most).next_power_of_two()
+            task.clamp(least, most).next_multiple_of(BATCH * widest)
         }
         // Folds that read in place need no registers, so the items can fill L1.
         (0, _) => 4 * TILE_BYTES,
