@@ -226,7 +226,7 @@ fn stage(step: &mut Step, tiling: &Tiling) -> (Vec<Staged>, usize) {
         for &dim in tiling.layout.iter().rev() {
             if access.strides[dim] != 0 {
                 // An odd number of lines keeps the rows being written aligned, and out of one cache set.
-                if dim == across && tiling.tile[dim] == 1 {
+                if dim == across && tiling.pads_rows {
                     stride = ((stride * size).div_ceil(LINE) | 1) * LINE / size;
                 }
                 access.strides[dim] = stride as isize;

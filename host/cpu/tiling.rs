@@ -11,9 +11,9 @@ use evenkeel_kernels::{DType, Function};
 
 /// The bytes of a tile's widest value.
 const TILE_BYTES: usize = 4096;
-/// The same when one loop does all the work, and nothing need stay in the cache: the least, and the
-/// most if a task has as many.
-const LONE_TILE_BYTES: [usize; 2] = [64 << 10, 1 << 20];
+/// The same when one loop does all the work, and nothing need stay in the cache. If a task has
+/// more, a tile grows as far as the second size, or for a fold, the third.
+const LONE_TILE_BYTES: [usize; 3] = [64 << 10, 256 << 10, 4 << 20];
 /// The same when the results bypass the cache, as short rows of them wait in scratch.
 const STREAMED_TILE_BYTES: usize = 128 << 10;
 /// The fewest elements in a row that a cheap loop takes in a turn of its own.
@@ -48,6 +48,8 @@ pub(super) struct Tiling {
     pub task: Vec<usize>,
     /// The accesses that each task first transposes, and the dimension they are contiguous along.
     pub staged: Vec<(usize, usize)>,
+    /// Whether those copies have gaps between their rows.
+    pub pads_rows: bool,
     /// The accesses that are read in order, and are large enough to be worth asking for ahead.
     pub fetched: Vec<usize>,
 }
@@ -140,6 +142,7 @@ impl Tiling {
             task: tile.clone(),
             tile,
             staged: Vec::new(),
+            pads_rows: false,
             fetched: if by_rows { fetched(step) } else { Vec::new() },
         };
         step.each(undivided)
@@ -174,8 +177,9 @@ impl Tiling {
                 && strides[inner].abs() > 4
                 && self.staged.first().is_none_or(|first| first.1 == dim)
             {
-                // One row to a tile lets the copy's rows be padded.
-                if self.tile[inner] >= 4 * LANES && !step.reuses_rows() {
+                // Long rows can be padded in the copy, if a loop takes them one at a time.
+                self.pads_rows = self.tile[inner] >= 4 * LANES && !step.reuses_rows();
+                if self.pads_rows && step.reduced != 0 {
                     self.tile[dim] = 1;
                 }
                 let rows = STAGED_ROWS[usize::from(step.size(step.all()) >= 1 << 21)];
@@ -258,9 +262,20 @@ fn tile_elements(step: &Step, by_rows: bool, streams: bool) -> usize {
         (1, 0) if streams && stores_directly(step) => STREAMED_TILE_BYTES,
         _ if streams => TILE_BYTES,
         (0 | 1, 0) | (0, 1) => {
-            let ([least, most], task) =
-                (LONE_TILE_BYTES, task_elements(step).saturating_mul(widest));
-            task.clamp(least, most).next_multiple_of(BATCH * widest)
+            // These keep a table of offsets that is as long as a tile.
+            let has_table = |i: &Instruction| {
+                matches!(
+                    i.action,
+                    Action::Iota(_) | Action::Gather(_) | Action::Put(_)
+                )
+            };
+            let has_table =
+                step.code.iter().any(has_table) || step.scatter_len > 0 && step.dims.len() > 1;
+            let most = LONE_TILE_BYTES[if has_table { 0 } else { 1 + folds }];
+            (task_elements(step)
+                .saturating_mul(widest)
+                .clamp(LONE_TILE_BYTES[0], most))
+            .next_multiple_of(BATCH * widest)
         }
         // Folds that read in place need no registers, so the items can fill L1.
         (0, _) => 4 * TILE_BYTES,

@@ -150,6 +150,8 @@ impl Compiler<'_> {
             .iter()
             .find(|&access| place.base == base::ACCESSES + access)
         {
+            // A quick fold of one row reads its two halves at once.
+            Some(_) if !is_read && cost <= 3 && step.kept() == 0 => AHEAD / 2,
             Some(_) if !is_read => AHEAD,
             // This tile is in the cache by now, and a long loop has time to ask for the next.
             Some(&access) if cost > 8 => {
