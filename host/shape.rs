@@ -25,11 +25,17 @@ const SIZE_BITS: u32 = 15;
 pub(crate) type Dims = SmallVec<[usize; MAX_RANK]>;
 
 impl Shape {
-    pub(crate) const SCALAR: Self = Self {
-        dims: [0; MAX_RANK],
-        rank: 0,
-        packed: 1,
-    };
+    pub(crate) const SCALAR: Self = Self::scalar();
+
+    /// Stores that are then overwritten can be dropped, where a copy of the constant cannot.
+    #[inline(always)]
+    pub(crate) const fn scalar() -> Self {
+        Self {
+            dims: [0; MAX_RANK],
+            rank: 0,
+            packed: 1,
+        }
+    }
 
     /// Checks the rank, and that no product of the sizes overflows `isize`.
     #[inline]

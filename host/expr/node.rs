@@ -133,7 +133,7 @@ impl Node {
         Self {
             kind: Kind::Placeholder,
             inputs: Inputs::new(),
-            shape: Shape::SCALAR,
+            shape: Shape::scalar(),
             dtype,
             site,
             checked: false,

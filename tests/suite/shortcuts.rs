@@ -15,6 +15,7 @@ on_each_device!(
     a_large_mean_does_not_spoil_a_variance,
     a_bad_index_is_found_at_any_turn,
     one_row_may_have_a_nan_or_both_infinities,
+    many_values_crowd_into_few_bins,
     a_long_row_has_its_first_extreme_in_either_half,
 );
 
@@ -230,6 +231,29 @@ fn a_long_row_has_its_first_extreme_in_either_half(device: &Device) -> Result<()
         assert_eq!(x.argmax(..).item()?, places[0] as i64);
         let extra = if places[0] == places[1] { 2.0 } else { 4.0 };
         assert_eq!(x.sum(..).item()?, (len as f64 + extra) as f32);
+    }
+    Ok(())
+}
+
+fn many_values_crowd_into_few_bins(device: &Device) -> Result<()> {
+    for (bins, count) in [(3, 50), (128, 2051), (1024, 16_387)] {
+        // The last bin gets none, and keeps the sign of its zero.
+        let mut indices: Vec<i64> = (0..count).map(|at| at % 2 * at % (bins - 1)).collect();
+        let mut expected = vec![-0f32; bins as usize];
+        (indices.iter().zip(0..)).for_each(|(&bin, at)| expected[bin as usize] += (at % 5) as f32);
+        let values = vector(
+            device,
+            &(0..count).map(|at| (at % 5) as f32).collect::<Vec<_>>(),
+        );
+        let mut target = Array::full(device, -0f32, [bins as usize])?;
+        target.scatter_add(0, vector(device, &indices), &values)?;
+        assert_values(&target, &expected);
+        indices[41] = bins;
+        assert_fails(
+            target.scatter_add(0, vector(device, &indices), &values),
+            &[&format!("index {bins}")],
+        );
+        assert_values(&target, &expected);
     }
     Ok(())
 }

@@ -128,8 +128,8 @@ unsafe fn rows<R: Reducer<T>, T: Term>(matrix: &Matrix) {
         if width <= SHORT_ROW {
             return vectorized!(simd => each_row::<R, T, NARROW, false>(matrix, simd));
         }
-        if const { R::STATE_IS_OUTPUT } {
-            // Setting up the loops would take as long as a simple reducer's one batch.
+        if const { R::STATE_IS_OUTPUT || size_of::<T>() == 4 && T::IS_FLOAT } {
+            // Setting up the loops would take as long as one batch of a simple reducer, or of `f32`.
             if rows == 1 && width <= BATCH {
                 return vectorized!(simd => each_row::<R, T, WIDE, true>(matrix, simd));
             }

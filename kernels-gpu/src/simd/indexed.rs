@@ -35,7 +35,7 @@ pub struct Runs {
 /// Moves values between runs and an array, and says whether any index was not valid.
 ///
 /// # Safety
-/// Every element that a valid index chooses is in the array, and no other thread writes it or,
+/// Every element that a valid index can choose is in the array, and no other thread writes it or,
 /// unless this only reads, reads it. The other pointers are valid for their lengths.
 pub type Loop = unsafe fn(&Runs) -> bool;
 
@@ -132,13 +132,13 @@ pub fn scatter_add(values: DType, totals: DType) -> Option<Loop> {
 /// The contract of [`Loop`].
 unsafe fn scatter<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bool {
     let is_plain = runs.len == 1 && runs.jump == 1 && runs.starts.is_null();
-    // SAFETY: the caller's promise.
-    if is_plain
-        && runs.size as usize <= (runs.count / 16).min(COPIED)
-        && (runs.size <= 128 || vectorized!(unsafe { crowded_index(runs) }).is_some())
-    {
-        // SAFETY: the caller's promise, and the runs are as it needs.
-        return unsafe { scatter_to_copies::<V, T>(runs) };
+    let is_small = is_plain && runs.size as usize <= (runs.count / 16).min(COPIED);
+    // SAFETY: the caller's promise, and the runs are as `scatter_to_copies` needs.
+    unsafe {
+        // Any index is crowded among very few.
+        if is_small && (runs.size <= 128 || vectorized!(crowded_index(runs)).is_some()) {
+            return scatter_to_copies::<V, T>(runs);
+        }
     }
     // SAFETY: as in `gather`; `crowded` is one such pointer, and `lanes` are this call's own.
     vectorized!(unsafe {
