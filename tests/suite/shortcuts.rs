@@ -198,7 +198,15 @@ fn a_bad_index_is_found_at_any_turn(device: &Device) -> Result<()> {
 fn one_row_may_have_a_nan_or_both_infinities(device: &Device) {
     const INF: f32 = f32::INFINITY;
     let signalling = f32::from_bits(0x7f80_0001);
-    for (width, at) in [(9, 0), (9, 8), (33, 17), (97, 96), (200, 70)] {
+    for (width, at) in [
+        (3, 0),
+        (3, 2),
+        (9, 0),
+        (9, 8),
+        (33, 17),
+        (97, 96),
+        (200, 70),
+    ] {
         let mut data = vec![1f32; 11 * width];
         data[3 * width + at] = f32::NAN;
         data[4 * width + at] = signalling;
@@ -213,6 +221,12 @@ fn one_row_may_have_a_nan_or_both_infinities(device: &Device) {
         assert_values(&x.min(1), &rows(1.0, f32::NAN, -INF));
         assert_values(&x.nanmax(1), &rows(1.0, 1.0, INF));
         assert_values(&x.nanmin(1), &rows(1.0, 1.0, -INF));
+        let columns = x.transpose().eval().unwrap();
+        assert_values(&columns.nanmax(0), &rows(1.0, 1.0, INF));
+        assert_values(
+            &columns.cast::<f64>().nanmin(0).cast(),
+            &rows(1.0, 1.0, -INF),
+        );
         assert_values(&x.sum(1), &rows(width as f32, f32::NAN, f32::NAN));
     }
 }
