@@ -26,13 +26,13 @@ impl Kernel {
     /// As for `Backend::launch`.
     #[inline(always)]
     pub unsafe fn launch(&self, slots: &[usize], scalars: &[u64]) -> Result<()> {
-        /// Taking more than a page of the stack takes time.
-        const PAGE: usize = 2 << 10;
+        /// The most scratch that keeps the stack frame within a page. A larger frame takes time to probe.
+        const INLINE_SCRATCH: usize = 2 << 10;
         // SAFETY: the caller's promise. A small step is one tile, whose registers fit that scratch.
         unsafe {
             match &self.small {
-                Some(program) if program.scratch <= PAGE => {
-                    self.on_stack::<{ PAGE / LINE }>(program, slots, scalars)
+                Some(program) if program.scratch <= INLINE_SCRATCH => {
+                    self.on_stack::<{ INLINE_SCRATCH / LINE }>(program, slots, scalars)
                 }
                 Some(program) => self.on_more_stack(program, slots, scalars),
                 None => {

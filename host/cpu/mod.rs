@@ -1,4 +1,4 @@
-//! The CPU device. It runs a step over tiles that stay in L1, with a vectorised loop for each group of instructions.
+//! The CPU device. It runs a step over tiles that stay in the cache, with a vectorised loop for each group of instructions.
 
 mod compile;
 mod jit;

@@ -141,15 +141,15 @@ pub(super) fn run(tasks: usize, reads: [usize; 2], work: Work) {
     for (worker, desk) in desks.iter().enumerate() {
         desk.next.store(job.share(worker), Relaxed);
     }
+    let closure = (&raw const *work).addr();
+    let hints = [
+        closure,
+        closure + LINE,
+        closure + size_of_val(work),
+        reads[0],
+        reads[1],
+    ];
     for (helper, desk) in helpers.iter().zip(&desks[1..]) {
-        let closure = (&raw const *work).addr();
-        let hints = [
-            closure,
-            closure + LINE,
-            closure + size_of_val(work),
-            reads[0],
-            reads[1],
-        ];
         (desk.hints.iter().zip(hints)).for_each(|(hint, address)| hint.store(address, Relaxed));
         desk.job.store(offered, Release);
         helper.unpark();

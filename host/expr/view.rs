@@ -20,13 +20,13 @@ impl Term {
 
     /// The elements that `view` picks, in a shape of that size.
     pub(crate) fn viewed_as(&self, site: Site, view: &View, shape: &Shape) -> Self {
-        let view = Box::new(view.merged());
+        let view = view.merged();
         if matches!(view.axes[..], [] | [(_, 1)]) && shape.size() == self.shape().size() {
             return self.reshaped(site, *shape);
         }
         Self::build_in_place(site, self.dtype(), [self.flat().clone()], |_, result, _| {
             *result = *shape;
-            Ok(Kind::View(view))
+            Ok(Kind::View(Box::new(view)))
         })
     }
 

@@ -23,7 +23,8 @@ fn function(instruction: &Instruction) -> Option<Function> {
     }
 }
 
-fn users(step: &Step, index: usize) -> impl Iterator<Item = usize> {
+/// The instructions that read one.
+pub(super) fn users(step: &Step, index: usize) -> impl Iterator<Item = usize> {
     (index + 1..step.code.len()).filter(move |&user| step.code[user].args.contains(&index))
 }
 
@@ -83,9 +84,10 @@ impl Group {
             let (mut members, mut cost) = (vec![last], last_cost);
             for index in (0..last).rev() {
                 if !computed(index)
-                    && users(step, index).all(|user| members.contains(&user))
-                    && is_absorbed(step, index, jit::supports)
+                    && code[index].varies == code[last].varies
                     && cost + code[index].cost() <= COST
+                    && users(step, index).all(|user| members.contains(&user))
+                    && function(&code[index]).is_some()
                 {
                     members.push(index);
                     match is_limited && inputs_of(&members).len() > INPUTS {

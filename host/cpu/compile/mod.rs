@@ -413,14 +413,8 @@ impl Compiler<'_> {
         let (step, value, size) = (self.context.step, sink.args[0], sink.dtype.size());
         let dense = self.is_dense(&to.strides, sink.varies);
         if self.context.streams && sink.varies == step.all() {
-            let is_only_use = step
-                .code
-                .iter()
-                .filter(|each| each.args.contains(&value))
-                .count()
-                == 1;
             if dense
-                && is_only_use
+                && fused::users(step, value).count() == 1
                 && step.code[value].varies == sink.varies
                 && self.map_streaming(value, to.place)
             {
