@@ -38,20 +38,26 @@ pub fn keep<A: Axes>(axes: A) -> Keep<A> {
 #[inline]
 pub(crate) fn position(index: i128, count: usize) -> Option<usize> {
     let index = if index < 0 {
-        index + count as i128
+        count.checked_add_signed(index.try_into().ok()?)?
     } else {
-        index
+        index.try_into().ok()?
     };
-    usize::try_from(index).ok().filter(|&index| index < count)
+    (index < count).then_some(index)
 }
 
-#[inline]
+#[inline(always)]
+pub(crate) fn no_axis(site: Site, axis: i128, shape: &[usize]) -> Error {
+    std::hint::cold_path();
+    let shape = shape.to_vec();
+    Error::Axis { site, axis, shape }
+}
+
+#[inline(always)]
 pub(crate) fn resolve(site: Site, axis: i128, shape: &[usize]) -> Result<usize> {
-    position(axis, shape.len()).ok_or_else(|| Error::Axis {
-        site,
-        axis,
-        shape: shape.to_vec(),
-    })
+    match position(axis, shape.len()) {
+        Some(axis) => Ok(axis),
+        None => Err(no_axis(site, axis, shape)),
+    }
 }
 
 /// The bit set of axes, none of which may be named twice.

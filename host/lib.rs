@@ -34,6 +34,8 @@ mod error;
 mod eval;
 mod explain;
 mod expr;
+mod packed;
+mod pattern;
 mod plan;
 mod shape;
 mod slice;

@@ -1,41 +1,36 @@
 //! Shapes, and strided views of a row-major array.
 
+use crate::packed::Packed;
 use crate::{Error, Result, Site};
 use smallvec::SmallVec;
 use std::cell::Cell;
 use std::fmt;
+use std::mem::MaybeUninit;
 use std::ops::Deref;
 
 /// The most axes an array can have.
 pub const MAX_RANK: usize = 8;
 
 /// The size of each axis. Dereferences to `[usize]`.
-#[derive(Clone, Copy, Eq)]
+#[derive(Clone, Copy)]
 pub struct Shape {
-    dims: [usize; MAX_RANK],
+    /// The first `rank` are initialised.
+    dims: [MaybeUninit<usize>; MAX_RANK],
     rank: usize,
-    /// A 1 and then each size, in [`SIZE_BITS`] bits, or 0 if those do not fit.
-    packed: u64,
+    packed: Packed,
 }
 
-/// Few enough that no product of the sizes in a packed shape overflows.
-const SIZE_BITS: u32 = 15;
+impl Eq for Shape {}
 
 /// Sizes that are not yet known to make a [`Shape`].
 pub(crate) type Dims = SmallVec<[usize; MAX_RANK]>;
 
 impl Shape {
-    pub(crate) const SCALAR: Self = Self::scalar();
-
-    /// Stores that are then overwritten can be dropped, where a copy of the constant cannot.
-    #[inline(always)]
-    pub(crate) const fn scalar() -> Self {
-        Self {
-            dims: [0; MAX_RANK],
-            rank: 0,
-            packed: 1,
-        }
-    }
+    pub(crate) const SCALAR: Self = Self {
+        dims: [MaybeUninit::uninit(); _],
+        rank: 0,
+        packed: Packed::SCALAR,
+    };
 
     /// Checks the rank, and that no product of the sizes overflows `isize`.
     #[inline]
@@ -75,19 +70,18 @@ impl Shape {
 
     #[inline(always)]
     pub(crate) fn set_trusted(&mut self, sizes: impl IntoIterator<Item = usize>) {
-        let (mut rank, mut packed, mut all) = (0, 1u64, 0);
-        for size in sizes {
-            self.dims[rank] = size;
-            (rank, packed, all) = (rank + 1, packed << SIZE_BITS | size as u64, all | size);
-        }
-        let fits = rank <= (63 / SIZE_BITS) as usize && all >> SIZE_BITS == 0;
-        (self.rank, self.packed) = (rank, if fits { packed } else { 0 });
+        let (mut rank, mut packed) = (0, Packed::SCALAR);
+        sizes.into_iter().for_each(|size| {
+            self.dims[rank].write(size);
+            (rank, packed) = (rank + 1, packed.followed_by(size));
+        });
+        (self.rank, self.packed) = (rank, packed);
     }
 
     #[inline(always)]
     fn overflows(&self) -> bool {
         let times = |size: isize, &dim: &usize| size.checked_mul(dim.max(1).try_into().ok()?);
-        (self.packed == 0 || usize::BITS < 64) && self.iter().try_fold(1, times).is_none()
+        self.packed.is_none() && self.iter().try_fold(1, times).is_none()
     }
 
     #[inline(always)]
@@ -95,16 +89,15 @@ impl Shape {
         self.rank
     }
 
-    /// A word that no other shape has, or 0. Most shapes of small arrays have one.
     #[inline(always)]
-    pub(crate) fn packed(&self) -> u64 {
+    pub(crate) fn packed(&self) -> Packed {
         self.packed
     }
 
     /// `==`, in fewer instructions.
     #[inline(always)]
     pub(crate) fn is(&self, other: &Self) -> bool {
-        self.packed == other.packed && (self.packed != 0 || self == other)
+        self.packed == other.packed && (!self.packed.is_none() || self == other)
     }
 
     /// The number of elements.
@@ -113,34 +106,26 @@ impl Shape {
         self.iter().product()
     }
 
-    /// The [`packed`](Self::packed) form that two others broadcast to, or 0 if either is 0, or they do not.
+    /// Becomes the shape with a packed form that is not [`Packed::NONE`].
     #[inline(always)]
-    pub(crate) fn broadcast_packed(mut left: u64, mut right: u64) -> u64 {
-        const SIZE: u64 = (1 << SIZE_BITS) - 1;
-        let (mut fits, mut sizes, mut shift) = (left != 0 && right != 0 && usize::BITS == 64, 0, 0);
-        // Past its rank, a shape's leading 1 is a size that broadcasts.
-        while (left | right) > 1 {
-            let (a, b) = (left & SIZE, right & SIZE);
-            let size = if a == 1 { b } else { a };
-            fits &= (b == 1) | (b == size);
-            sizes |= size << shift;
-            (left, right, shift) = (
-                (left >> SIZE_BITS).max(1),
-                (right >> SIZE_BITS).max(1),
-                shift + SIZE_BITS,
-            );
+    pub(crate) fn set_packed(&mut self, packed: Packed) {
+        if self.packed == packed {
+            return;
         }
-        if fits { sizes | 1 << shift } else { 0 }
+        (self.rank, self.packed) = (packed.rank(), packed);
+        for (place, size) in self.dims.iter_mut().zip(packed.sizes()) {
+            place.write(size);
+        }
     }
 
-    /// Becomes the shape with a [`packed`](Self::packed) form that is not 0.
+    /// Becomes another. A copy would wait for the stores that have just made that.
     #[inline(always)]
-    pub(crate) fn set_packed(&mut self, packed: u64) {
-        (self.rank, self.packed) = ((packed.ilog2() / SIZE_BITS) as usize, packed);
-        let mut rest = packed;
-        for size in self.dims[..self.rank].iter_mut().rev() {
-            (*size, rest) = ((rest % (1 << SIZE_BITS)) as usize, rest >> SIZE_BITS);
+    pub(crate) fn set_like(&mut self, other: &Self) {
+        if other.packed.is_none() {
+            std::hint::cold_path();
+            return *self = *other;
         }
+        self.set_packed(other.packed);
     }
 
     /// Becomes the shape that two broadcast to.
@@ -187,13 +172,24 @@ impl Shape {
     /// The shape left by reducing the axes in the bit set, which stay as size 1 if `keep`.
     pub(crate) fn reduced(&self, axes: u8, keep: bool) -> Self {
         let mut shape = Self::SCALAR;
-        shape.set_reduced(self, axes, keep);
+        shape.set_reduced_any(self, axes, keep);
         shape
     }
 
-    /// [`reduced`](Self::reduced), in place.
+    /// [`reduced`](Self::reduced), in place, for axes that `from` has.
     #[inline(always)]
     pub(crate) fn set_reduced(&mut self, from: &Self, axes: u8, keep: bool) {
+        if !keep && u32::from(axes) + 1 == 1 << from.rank {
+            return self.set_packed(Packed::SCALAR);
+        }
+        if !keep && axes.is_power_of_two() && !from.packed.is_none() {
+            return self.set_packed(from.packed.without(from.rank - 1 - axes.ilog2() as usize));
+        }
+        self.set_reduced_any(from, axes, keep);
+    }
+
+    #[inline(never)]
+    fn set_reduced_any(&mut self, from: &Self, axes: u8, keep: bool) {
         let remains = |(axis, &size)| {
             if axes >> axis & 1 == 0 {
                 Some(size)
@@ -202,6 +198,25 @@ impl Shape {
             }
         };
         self.set_trusted(from.iter().enumerate().filter_map(remains));
+    }
+
+    /// Becomes another, with an axis of size 1 before that one's `axis`, or at its end.
+    #[inline(always)]
+    pub(crate) fn set_expanded(&mut self, site: &Site, from: &Self, axis: usize) -> Result<(), Box<Error>> {
+        if from.rank < Packed::RANK && !from.packed.is_none() {
+            self.set_packed(from.packed.with_one(from.rank - axis));
+            return Ok(());
+        }
+        self.set_expanded_any(site, from, axis)
+    }
+
+    #[inline(never)]
+    fn set_expanded_any(&mut self, site: &Site, from: &Self, axis: usize) -> Result<(), Box<Error>> {
+        let size = |at: usize| match at == axis {
+            true => 1,
+            false => from[at - usize::from(at > axis)],
+        };
+        Ok(self.set(*site, from.rank + 1, size)?)
     }
 
     /// The number of elements that reducing the axes in the bit set turns into one.
@@ -225,7 +240,7 @@ impl Shape {
 
     /// This shape with one size changed. [`Shape::new`] says whether a larger size still fits.
     pub(crate) fn with(mut self, axis: usize, size: usize) -> Self {
-        self.dims[axis] = size;
+        self.dims[axis].write(size);
         Self::trusted(self.iter().copied())
     }
 }
@@ -235,7 +250,8 @@ impl Deref for Shape {
 
     #[inline]
     fn deref(&self) -> &[usize] {
-        &self.dims[..self.rank]
+        // SAFETY: whatever sets the rank keeps it within `dims`, and has written that many.
+        unsafe { self.dims.get_unchecked(..self.rank).assume_init_ref() }
     }
 }
 
@@ -319,19 +335,29 @@ impl View {
     /// The same elements in the same order, over the fewest axes.
     #[inline(always)]
     pub fn merged(&self) -> Self {
-        let mut axes: SmallVec<[(usize, isize); 4]> = SmallVec::new();
-        for &(size, stride) in self.axes.iter().filter(|axis| axis.0 != 1) {
-            match axes.last_mut() {
-                Some(last) if Some(last.1) == stride.checked_mul(size as isize) => {
-                    *last = (last.0 * size, stride)
-                }
-                _ => axes.push((size, stride)),
+        Self::merging(self.offset, self.axes.iter().copied())
+    }
+
+    /// The [`merged`](Self::merged) view of an offset and some axes.
+    #[inline(always)]
+    pub fn merging(offset: isize, axes: impl Iterator<Item = (usize, isize)>) -> Self {
+        let mut view = Self {
+            offset,
+            axes: SmallVec::new(),
+        };
+        let mut axes = axes.filter(|axis| axis.0 != 1);
+        let Some(mut last) = axes.next() else {
+            return view;
+        };
+        for (size, stride) in axes {
+            if Some(last.1) == stride.checked_mul(size as isize) {
+                last = (last.0 * size, stride);
+            } else {
+                view.axes.push(std::mem::replace(&mut last, (size, stride)));
             }
         }
-        Self {
-            offset: self.offset,
-            axes,
-        }
+        view.axes.push(last);
+        view
     }
 
     /// The number of different elements picked.

@@ -96,7 +96,7 @@ impl Tape {
 
 /// A place in a key that is being written, or compared. Each method moves past some words, unless
 /// they differ.
-trait Key: Sized {
+pub(crate) trait Key: Sized {
     fn word(self, word: u64) -> Option<Self>;
 
     #[inline(always)]
@@ -141,8 +141,8 @@ trait Key: Sized {
     /// A node's sizes, and its strides if it is a view.
     #[inline(always)]
     fn layout(self, node: &Node) -> Option<Self> {
-        let key = self.word(node.shape.packed())?;
-        if node.shape.packed() == 0 || matches!(node.kind, Kind::View(_)) {
+        let key = self.word(node.shape.packed().word())?;
+        if node.shape.packed().is_none() || matches!(node.kind, Kind::View(_)) {
             return key.long_layout(node);
         }
         Some(key)
@@ -150,7 +150,7 @@ trait Key: Sized {
 
     #[inline(never)]
     fn long_layout(mut self, node: &Node) -> Option<Self> {
-        if node.shape.packed() == 0 {
+        if node.shape.packed().is_none() {
             self = node
                 .shape
                 .iter()
@@ -184,10 +184,10 @@ impl Key for &[u64] {
 
 /// Goes over a small expression by recursion and by searching lists, which is quicker than a
 /// [`walk`] and hashing. It gives up at its limits, or at a placeholder.
-pub(crate) struct Scan {
+struct Scan {
     /// As in a [`Tape`].
-    pub addresses: ArrayVec<usize, FEW>,
-    pub scalars: ArrayVec<u64, FEW>,
+    addresses: ArrayVec<usize, FEW>,
+    scalars: ArrayVec<u64, FEW>,
     /// How many nodes there have been, and the address and number of each that may come again.
     nodes: usize,
     shared: ArrayVec<(usize, usize), FEW>,
@@ -195,23 +195,13 @@ pub(crate) struct Scan {
 
 impl Scan {
     #[inline(always)]
-    pub fn new() -> Self {
+    fn new() -> Self {
         Self {
             addresses: ArrayVec::new(),
             scalars: ArrayVec::new(),
             nodes: 0,
             shared: ArrayVec::new(),
         }
-    }
-
-    /// Whether a root has this key. If so, this new scan has found all that is in it.
-    #[inline(always)]
-    pub fn has_key(&mut self, root: &Term, key: &[u64]) -> bool {
-        let rest = match root.node() {
-            Some(node) if node.address.is_none() => self.computed(key, node, DEPTH),
-            _ => self.term(key, root, false, DEPTH),
-        };
-        rest.is_some_and(<[u64]>::is_empty)
     }
 
     /// A node with one reference comes once, unless it is one of `several` roots.
@@ -242,19 +232,14 @@ impl Scan {
         }
     }
 
-    #[inline(always)]
-    fn computed<K: Key>(&mut self, mut key: K, node: &Node, depth: u32) -> Option<K> {
+    #[inline(never)]
+    fn inner_node<K: Key>(&mut self, mut key: K, node: &Node, depth: u32) -> Option<K> {
         let depth = depth.checked_sub(1)?;
         for input in &node.inputs {
             key = self.term(key, input, false, depth)?;
         }
         self.nodes += 1;
         key.node(node)
-    }
-
-    #[inline(never)]
-    fn inner_node<K: Key>(&mut self, key: K, node: &Node, depth: u32) -> Option<K> {
-        self.computed(key, node, depth)
     }
 
     #[inline(never)]

@@ -2,9 +2,10 @@
 
 use super::compile::{Accumulator, Context};
 use super::memory::STREAMED;
-use super::program::Program;
+use super::program::{Program, base};
 use super::threads;
 use super::tiling::Tiling;
+use crate::pattern;
 use crate::plan::{Access, Action, DimSet, Param, Step, limits};
 use evenkeel_kernels::simd::fold;
 use evenkeel_kernels::simd::memory::LINE;
@@ -67,14 +68,34 @@ fn unit(access: &Access) -> isize {
     access.slot.map_or(1, |_| access.dtype.size() as isize)
 }
 
+/// The program of a step that is one tile and needs little scratch. Its bases are the slots themselves.
+pub(super) struct Small {
+    pub(super) program: Program,
+    /// How many of the first slots that takes.
+    pub(super) slots: usize,
+}
+
+impl Small {
+    fn new(mut program: Program, origins: &[Origin], slots: usize) -> Self {
+        for place in (program.loops.iter_mut()).flat_map(|each| &mut each.operands.places) {
+            if let Some(access) = place.base.checked_sub(base::ACCESSES) {
+                let Origin(slot, offset) = origins[access];
+                place.base = if slot < slots { base::ACCESSES + slot } else { base::ZERO };
+                place.offset = place.offset.wrapping_add_signed(offset);
+            }
+        }
+        Self { program, slots }
+    }
+}
+
 pub(crate) struct Kernel {
     pub(super) step: Step,
     pub(super) origins: Vec<Origin>,
     pub(super) tiling: Tiling,
     /// In the order that a task loops over them.
     pub(super) cuts: Vec<Cut>,
-    /// The program of a step that is one tile and needs little scratch, in place of `body`.
-    pub(super) small: Option<Program>,
+    /// In place of `body`.
+    pub(super) small: Option<Small>,
     pub(super) body: Shapes,
     pub(super) tail: Shapes,
     pub(super) constants: Vec<u64>,
@@ -189,10 +210,15 @@ impl Kernel {
             staged_bytes + state_bytes + registers,
         );
         let private = private.filter(|_| tasks > 1);
-        let is_small = cuts.is_empty() && scratch <= SMALL_SCRATCH && !streams;
-        let small = body.programs.pop_if(|_| is_small);
+        let origins: Vec<_> = step.accesses.iter().map(Origin::of).collect();
+        let slots = step.accesses.iter().filter_map(|access| access.slot);
+        let slots = slots.max().map_or(0, |last| last + 1);
+        let is_small =
+            cuts.is_empty() && scratch <= SMALL_SCRATCH && !streams && slots <= pattern::MOST;
+        let small = (body.programs.pop_if(|_| is_small))
+            .map(|program| Small::new(program, &origins, slots));
         Self {
-            origins: step.accesses.iter().map(Origin::of).collect(),
+            origins,
             step,
             tiling,
             cuts,

@@ -26,59 +26,80 @@ impl Kernel {
     /// As for `Backend::launch`.
     #[inline(always)]
     pub unsafe fn launch(&self, slots: &[usize], scalars: &[u64]) -> Result<()> {
-        /// The most scratch that keeps the stack frame within a page. A larger frame takes time to probe.
-        const INLINE_SCRATCH: usize = 2 << 10;
-        // SAFETY: the caller's promise. A small step is one tile, whose registers fit that scratch.
-        unsafe {
-            match &self.small {
-                Some(program) if program.scratch <= INLINE_SCRATCH => {
-                    self.on_stack::<{ INLINE_SCRATCH / LINE }>(program, slots, scalars)
-                }
-                Some(program) => self.on_more_stack(program, slots, scalars),
-                None => {
-                    return Launch {
-                        kernel: self,
-                        slots,
-                        scalars,
-                    }
-                    .run();
-                }
-            }
+        let Some(small) = &self.small else {
+            let kernel = self;
+            // SAFETY: the caller's promise.
+            return unsafe { Launch { kernel, slots, scalars }.run() };
+        };
+        let mut frame = MaybeUninit::uninit();
+        let frame = Frame::first(&mut frame);
+        for (place, slot) in frame.slots().iter_mut().zip(&slots[..small.slots]) {
+            // SAFETY: that is a reference. A plain copy would be by wider loads, which would wait.
+            place.write(unsafe { std::ptr::read_volatile(slot) });
         }
+        // SAFETY: the caller's promise, and the frame has the slots.
+        unsafe { self.run_small(&small.program, frame, scalars) };
         Ok(())
     }
 
+    /// [`launch`](Self::launch), with so many slots already in a new frame. It does not say why it fails.
+    ///
     /// # Safety
-    /// As for `Backend::launch`, with the whole step's program, whose scratch is at most so many lines.
+    /// As for `Backend::launch`.
     #[inline(always)]
-    unsafe fn on_stack<const LINES: usize>(
-        &self,
-        program: &Program,
-        slots: &[usize],
-        scalars: &[u64],
-    ) {
-        let (mut scratch, mut frame) = (
-            MaybeUninit::<[Line; LINES]>::uninit(),
-            MaybeUninit::uninit(),
-        );
-        let frame = Frame::first(&mut frame);
-        Launch {
-            kernel: self,
-            slots,
-            scalars,
-        }
-        .place(frame, scratch.as_mut_ptr() as usize);
+    pub unsafe fn launch_in(&self, frame: &mut Frame, slots: usize, scalars: &[u64]) -> Option<()> {
         // SAFETY: the caller's promise.
-        unsafe { program.run(frame) };
+        unsafe {
+            let Some(small) = &self.small else {
+                let (kernel, slots) = (self, frame.slots()[..slots].assume_init_ref());
+                return Launch { kernel, slots, scalars }.run().ok();
+            };
+            self.run_small(&small.program, frame, scalars);
+        }
+        Some(())
     }
 
     /// # Safety
-    /// As for [`on_stack`](Self::on_stack), with any small program.
-    #[inline(never)]
-    unsafe fn on_more_stack(&self, program: &Program, slots: &[usize], scalars: &[u64]) {
-        // SAFETY: the caller's promise.
-        unsafe { self.on_stack::<{ SMALL_SCRATCH / LINE }>(program, slots, scalars) }
+    /// As for `Backend::launch`, with this kernel's small program, and a new frame that has its slots.
+    #[inline(always)]
+    unsafe fn run_small(&self, program: &Program, frame: &mut Frame, scalars: &[u64]) {
+        /// The most scratch that keeps the stack frame within a page. A larger frame takes time to probe.
+        const INLINE_SCRATCH: usize = 2 << 10;
+        self.set_words(frame, scalars);
+        frame.set(base::ZERO, 0);
+        // SAFETY: the caller's promise. A small step is one tile, whose registers fit that scratch.
+        unsafe {
+            if program.scratch <= INLINE_SCRATCH {
+                on_stack::<{ INLINE_SCRATCH / LINE }>(program, frame)
+            } else {
+                on_more_stack(program, frame)
+            }
+        }
     }
+
+    #[inline(always)]
+    fn set_words(&self, frame: &mut Frame, scalars: &[u64]) {
+        frame.set(base::SCALARS, scalars.as_ptr() as usize);
+        frame.set(base::CONSTANTS, self.constants.as_ptr() as usize);
+    }
+}
+
+/// # Safety
+/// As for [`Program::run`], but that the frame lacks its scratch, which is at most so many lines.
+#[inline(always)]
+unsafe fn on_stack<const LINES: usize>(program: &Program, frame: &mut Frame) {
+    let mut scratch = MaybeUninit::<[Line; LINES]>::uninit();
+    frame.set(base::SCRATCH, scratch.as_mut_ptr() as usize);
+    // SAFETY: the caller's promise.
+    unsafe { program.run_some(frame, |_| true) };
+}
+
+/// # Safety
+/// As for [`on_stack`], with any small program.
+#[inline(never)]
+unsafe fn on_more_stack(program: &Program, frame: &mut Frame) {
+    // SAFETY: the caller's promise.
+    unsafe { on_stack::<{ SMALL_SCRATCH / LINE }>(program, frame) }
 }
 
 #[derive(Clone, Copy)]
@@ -97,20 +118,6 @@ struct Span {
 }
 
 impl Launch<'_> {
-    /// Sets the bases of the step's first point, but for its states.
-    #[inline(always)]
-    fn place(&self, frame: &mut Frame, registers: usize) {
-        frame.set(base::SCRATCH, registers);
-        frame.set(base::SCALARS, self.scalars.as_ptr() as usize);
-        frame.set(base::CONSTANTS, self.kernel.constants.as_ptr() as usize);
-        for (base, origin) in frame.bases[base::ACCESSES..]
-            .iter_mut()
-            .zip(&self.kernel.origins)
-        {
-            base.write(origin.among(self.slots));
-        }
-    }
-
     /// Calls `body` with the frame of the step's first point, and the address of this thread's scratch.
     #[inline(always)]
     fn with_frame(&self, body: impl FnOnce(&mut Frame, usize)) {
@@ -120,7 +127,11 @@ impl Launch<'_> {
         let (scratch, mut frame) = (lines.as_mut_ptr() as usize, MaybeUninit::uninit());
         let frame = Frame::first(&mut frame);
         frame.set(base::STATES, scratch + kernel.states.1);
-        self.place(frame, scratch + kernel.states.1 + kernel.states.0);
+        frame.set(base::SCRATCH, scratch + kernel.states.1 + kernel.states.0);
+        kernel.set_words(frame, self.scalars);
+        for (base, origin) in frame.bases[base::ACCESSES..].iter_mut().zip(&kernel.origins) {
+            base.write(origin.among(self.slots));
+        }
         body(frame, scratch);
         if kernel.streams {
             end_streaming();

@@ -10,6 +10,8 @@ mod streaming;
 mod threads;
 mod tiling;
 
+pub(crate) use program::Frame;
+
 use crate::Result;
 use crate::device::{Backend, Runtime};
 use crate::plan::Step;

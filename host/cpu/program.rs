@@ -2,6 +2,7 @@
 
 use super::jit::Code;
 use super::streaming::Streaming;
+use crate::pattern;
 use crate::plan::DimSet;
 use evenkeel_kernels::claim::{VACANT, claim};
 use evenkeel_kernels::simd::copy::Copier;
@@ -10,22 +11,25 @@ use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-/// The first [`Frame::bases`]. The step's accesses follow.
+/// The first [`Frame::bases`]. The step's accesses follow, or for a small step, the plan's slots.
 pub(super) mod base {
     pub const SCRATCH: usize = 0;
     pub const SCALARS: usize = 1;
     pub const CONSTANTS: usize = 2;
     /// The states that the task accumulates.
     pub const STATES: usize = 3;
+    /// Address 0, in a small step, which has no states.
+    pub const ZERO: usize = STATES;
     pub const ACCESSES: usize = 4;
-    pub const COUNT: usize = ACCESSES + crate::plan::limits::ACCESSES + 8;
+    pub const COUNT: usize = ACCESSES + crate::pattern::MOST;
+    const _: () = assert!(COUNT >= ACCESSES + crate::plan::limits::ACCESSES + 8);
 }
 
 /// In [`Frame::moved`], that this is the first tile of its shape. Every loop then runs.
 pub(super) const FIRST: DimSet = 1 << 15;
 
 /// Where one tile is.
-pub(super) struct Frame {
+pub(crate) struct Frame {
     /// Those that the step's loops use are set.
     pub bases: [MaybeUninit<usize>; base::COUNT],
     /// The dimensions along which it is not where the last tile was.
@@ -103,6 +107,12 @@ impl Frame {
         }
     }
 
+    /// Where a small step has its slots.
+    #[inline(always)]
+    pub fn slots(&mut self) -> &mut [MaybeUninit<usize>; pattern::MOST] {
+        self.bases.last_chunk_mut().expect("they are the last bases")
+    }
+
     #[inline(always)]
     pub fn set(&mut self, base: usize, address: usize) {
         self.bases[base].write(address);
@@ -115,12 +125,22 @@ impl Program {
     /// requires. Unless `moved` has [`FIRST`], this program ran last on the same scratch.
     #[inline(always)]
     pub unsafe fn run(&self, frame: &Frame) {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_some(frame, |each| each.varies & frame.moved != 0) }
+    }
+
+    /// [`run`](Self::run), for the loops that are `due`.
+    ///
+    /// # Safety
+    /// As for that, and the others have run on the same operands.
+    #[inline(always)]
+    pub unsafe fn run_some(&self, frame: &Frame, due: impl Fn(&Loop) -> bool) {
         for each in &self.loops {
             // SAFETY: the caller's promise. `compile` gave each loop places that hold its operands,
             // written by earlier loops, and a place to write that is none of them.
             unsafe {
                 match each.kind {
-                    _ if each.varies & frame.moved == 0 => {}
+                    _ if !due(each) => {}
                     Kind::Map(run) => run(&each.operands, frame.bases.as_ptr().cast()),
                     Kind::Fused(ref code) => code.run(&each.operands, frame.bases.as_ptr().cast()),
                     Kind::Fold {

@@ -66,6 +66,31 @@ impl Buffer {
         &self.device
     }
 
+    /// [`std::ptr::drop_in_place`], with the usual case inlined.
+    ///
+    /// # Safety
+    /// The buffer is not used or dropped afterwards.
+    #[inline(always)]
+    pub unsafe fn drop_in_place(&mut self) {
+        if self.owner.is_none() && !self.device.is_cuda() {
+            // No field has anything to drop.
+            return self.give_back();
+        }
+        // SAFETY: the caller's promise.
+        unsafe { std::ptr::drop_in_place(self) }
+    }
+
+    /// Ends its use of the memory. It is called once, as the buffer goes.
+    #[inline(always)]
+    fn give_back(&self) {
+        on_runtime!(self.device, runtime => match self.owner {
+            // SAFETY: the memory came from this pool, and every use of it is already enqueued.
+            None => unsafe { runtime.pool.give(&runtime.backend, self.address, self.bytes) },
+            // The owner may free it at once. If the wait fails twice, the device runs nothing more.
+            Some(_) => drop(runtime.backend.synchronize().or_else(|_| runtime.backend.synchronize())),
+        })
+    }
+
     pub fn is_foreign(&self) -> bool {
         self.owner.is_some()
     }
@@ -111,13 +136,8 @@ impl Buffer {
 }
 
 impl Drop for Buffer {
-    #[inline]
+    #[inline(never)]
     fn drop(&mut self) {
-        on_runtime!(self.device, runtime => match self.owner {
-            // SAFETY: the memory came from this pool, and every use of it is already enqueued.
-            None => unsafe { runtime.pool.give(&runtime.backend, self.address, self.bytes) },
-            // The owner may free it at once. If the wait fails twice, the device runs nothing more.
-            Some(_) => drop(runtime.backend.synchronize().or_else(|_| runtime.backend.synchronize())),
-        })
+        self.give_back();
     }
 }

@@ -2,10 +2,12 @@
 
 use super::runtime::Compiled;
 use super::{Backend, Device, Outputs, Stop};
-use crate::cpu::{Cpu, RUNTIME};
+use crate::cpu::{Cpu, Frame, RUNTIME};
 use crate::expr::node::Term;
-use crate::tape::{Scan, Tape};
+use crate::pattern::MOST;
+use crate::tape::Tape;
 use std::cell::Cell;
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 /// The longest key whose tape is kept.
@@ -85,7 +87,7 @@ pub(crate) fn evaluate(roots: &[&Term], outputs: Outputs) -> Result<(), Stop> {
     outcome
 }
 
-/// Runs a root that carries no mistake, if it is on the CPU and has a recent plan that is simple.
+/// Runs a root that carries no mistake, if it is on the CPU and has a recent plan with a pattern.
 /// Most do, and this takes no tape. `output` gets the result's bytes, and gives what to return and
 /// where to write. On `None`, [`evaluate`] must do it, and reports any failure.
 ///
@@ -104,13 +106,38 @@ pub(crate) unsafe fn evaluate_again<R>(
     };
     // SAFETY: as above.
     let plan = unsafe { &*WORKSPACE.try_with(again).ok()?? };
-    let (bytes, mut scan) = (plan.simple?, Scan::new());
-    if !scan.has_key(root, &plan.key) {
-        return None;
+    let (mut frame, mut scalars) = (MaybeUninit::uninit(), [MaybeUninit::uninit(); MOST]);
+    let frame = Frame::first(&mut frame);
+    let (inputs, scalars) = (plan.pattern.as_ref()?).gather(root, frame.slots(), &mut scalars)?;
+    // SAFETY: the pattern matched, and has set the inputs' slots. It exists only
+    // for a plan with one output, whose buffers' slots fit too. The rest is as in `Runtime::execute`.
+    unsafe {
+        let bytes = (plan.simple).unwrap_or_else(|| plan.buffers[plan.outputs[0]]);
+        let (result, address) = output(bytes)?;
+        if plan.simple.is_none() {
+            return run_again(plan, frame.slots(), (inputs, address), scalars).then_some(result);
+        }
+        frame.slots().get_unchecked_mut(inputs).write(address);
+        (plan.steps.get_unchecked(0).kernel).launch_in(frame, inputs + 1, scalars)?;
+        RUNTIME.launches.add(1);
+        Some(result)
     }
-    let (result, address) = output(bytes)?;
-    scan.addresses.try_push(address).ok()?;
-    // SAFETY: as in `Runtime::execute`, and the caller's promise.
-    unsafe { RUNTIME.launch(plan.steps.first()?, &scan.addresses, &scan.scalars) }.ok()?;
-    Some(result)
+}
+
+/// Runs a plan that is not simple, and says whether that gave its output.
+///
+/// # Safety
+/// So many slots are set, and they and the output are as [`Backend::launch`] requires.
+#[inline(never)]
+unsafe fn run_again(
+    plan: &Compiled<<Cpu as Backend>::Kernel>,
+    slots: &mut [MaybeUninit<usize>],
+    (inputs, output): (usize, usize),
+    scalars: &[u64],
+) -> bool {
+    let slots = &mut slots[..inputs + plan.buffers.len()];
+    slots[inputs..].fill(MaybeUninit::new(0));
+    slots[inputs + plan.outputs[0]].write(output);
+    // SAFETY: the caller's promise, and the other slots have just been set.
+    unsafe { RUNTIME.run_steps(&Device::CPU, plan, slots.assume_init_mut(), scalars) }.is_ok()
 }

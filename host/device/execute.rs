@@ -130,7 +130,7 @@ impl<B: Backend> Runtime<B> {
     /// # Safety
     /// As for [`Backend::launch`].
     #[inline(always)]
-    pub(super) unsafe fn launch(
+    unsafe fn launch(
         &self,
         step: &Stage<B::Kernel>,
         slots: &[usize],
@@ -146,7 +146,7 @@ impl<B: Backend> Runtime<B> {
     ///
     /// # Safety
     /// The slots of its inputs and its outputs are as [`Backend::launch`] requires.
-    unsafe fn run_steps(
+    pub(super) unsafe fn run_steps(
         &self,
         device: &Device,
         plan: &Compiled<B::Kernel>,

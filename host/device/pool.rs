@@ -1,7 +1,7 @@
 //! A bounded free list, which spares warm calls the driver and the page faults.
 
 use super::{Backend, Stats};
-use crate::counter::Counter;
+use crate::counter::{Counter, Turn};
 use crate::{Error, Result};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -41,6 +41,21 @@ const fn class_of(bytes: usize) -> (usize, usize) {
     let shift = ((bytes - 1) | 512).ilog2() as usize - 3;
     let units = ((bytes - 1) >> shift) + 1;
     ((shift - 6) * 8 + units, units << shift)
+}
+
+/// [`class_of`] a size from 1 to [`SMALL`], by a table.
+#[inline(always)]
+fn small_class_of(bytes: usize) -> (usize, usize) {
+    static CLASSES: [(u16, u16); SMALL / 64] = {
+        let (mut classes, mut at) = ([(0, 0); _], 0);
+        while at < classes.len() {
+            let (class, size) = class_of(64 * at + 1);
+            (classes[at], at) = ((class as u16, size as u16), at + 1);
+        }
+        classes
+    };
+    let (class, size) = CLASSES[(bytes - 1) / 64];
+    (class.into(), size.into())
 }
 
 /// The size of the blocks of each class that can have a spare.
@@ -99,23 +114,24 @@ impl Pool {
     /// The address of `bytes` uninitialised bytes. If memory is short, it empties the pool and retries.
     #[inline(always)]
     pub fn take(&self, backend: &impl Backend, bytes: u128) -> Result<usize, Box<Error>> {
-        if (1..=SMALL as u128).contains(&bytes)
-            && let (class, size) = class_of(bytes as usize)
-            && let Some(address) = self.take_spare(class)
-        {
-            return self.hand_out(backend, address, size, true);
+        if (1..=SMALL as u128).contains(&bytes) && !self.poison.load(Relaxed) {
+            let ((class, size), turn) = (small_class_of(bytes as usize), Turn::new());
+            if let Some(address) = self.take_spare(&turn, class) {
+                turn.add(&self.allocated, size as i64);
+                return Ok(address);
+            }
         }
-        self.take_listed(backend, bytes)
+        self.take_any(backend, bytes)
     }
 
     #[inline(always)]
-    fn take_spare(&self, class: usize) -> Option<usize> {
-        let spare = self.spares[class].iter().find(|spare| spare.get() != 0)?;
-        Some(spare.swap(0) as usize).filter(|&address| address != 0)
+    fn take_spare(&self, turn: &Turn, class: usize) -> Option<usize> {
+        let spare = self.spares.get(class)?.iter().find(|spare| spare.get() != 0)?;
+        Some(turn.swap(spare, 0) as usize).filter(|&address| address != 0)
     }
 
     #[inline(never)]
-    fn take_listed(&self, backend: &impl Backend, bytes: u128) -> Result<usize, Box<Error>> {
+    fn take_any(&self, backend: &impl Backend, bytes: u128) -> Result<usize, Box<Error>> {
         let exhausted = || Error::OutOfMemory {
             device: backend.to_string(),
             bytes,
@@ -124,6 +140,10 @@ impl Pool {
             return Ok(EMPTY);
         }
         let (class, size) = class_of(isize::try_from(bytes).map_err(|_| exhausted())? as usize);
+        let spare = self.take_spare(&Turn::new(), class);
+        if let Some(address) = spare {
+            return self.hand_out(backend, address, size, true);
+        }
         let mut state = self.state.lock();
         let recycled = state.classes.get_mut(class).and_then(VecDeque::pop_back);
         let address = match &recycled {
@@ -174,17 +194,14 @@ impl Pool {
 
     /// # Safety
     /// `take` gave this address for these bytes, and every use of it is already enqueued.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn give(&self, backend: &impl Backend, mut address: usize, bytes: usize) {
-        if bytes == 0 {
-            return;
-        }
-        if bytes <= SMALL {
-            let [first, second] = &self.spares[class_of(bytes).0];
+        if (1..=SMALL).contains(&bytes) {
+            let [first, second] = &self.spares[small_class_of(bytes).0];
             let spare = if first.get() == 0 { first } else { second };
             address = spare.swap(address as u64) as usize;
         }
-        if address != 0 {
+        if address != 0 && bytes != 0 {
             self.list(backend, address, bytes);
         }
     }

@@ -5,6 +5,7 @@ use super::pool::Pool;
 use crate::Result;
 use crate::counter::Counter;
 use crate::expr::node::Term;
+use crate::pattern::{self, Pattern};
 use crate::plan::{Plan, Step};
 use crate::tape::{PACK_BYTES, Tape};
 use lru::LruCache;
@@ -73,6 +74,8 @@ pub(super) struct Compiled<K> {
     pub flag: Option<usize>,
     /// If it is one step, and its one buffer is its output, the bytes of that.
     pub simple: Option<u128>,
+    /// That of its one root, if it runs on the host and is small.
+    pub pattern: Option<Pattern>,
 }
 
 pub(super) struct Stage<K> {
@@ -150,6 +153,12 @@ impl<B: Backend> Runtime<B> {
         }
         let compiled = Arc::new(Compiled {
             key: tape.key[..].into(),
+            pattern: match (roots, &outputs[..]) {
+                ([root], [_]) if B::IS_HOST && inputs + plan.buffers.len() <= pattern::MOST => {
+                    Pattern::new(root)
+                }
+                _ => None,
+            },
             simple: (steps.len() == 1 && plan.buffers.len() == 1 && outputs.len() == 1)
                 .then(|| plan.buffers[0]),
             steps,

@@ -1,11 +1,12 @@
 //! Element-wise methods, most of them made from the list in `evenkeel-kernels`.
 
 use super::node::{Kind, Term, Terms};
+use crate::packed::Packed;
 use crate::{Element, Error, Expr, Float, Integer, Number, Shape, Site};
 use evenkeel_kernels::{DType, Op};
 
 /// Sets the shape that some terms broadcast to.
-#[inline(never)]
+#[cold]
 fn broadcast(site: &Site, terms: &[Term], shape: &mut Shape) -> Result<(), Box<Error>> {
     *shape = Shape::SCALAR;
     for term in terms {
@@ -31,21 +32,17 @@ impl Term {
             inputs,
             #[inline(always)]
             |inputs, shape, site| {
-                let (mut widest, mut packed) = (&Shape::SCALAR, Shape::SCALAR.packed());
+                let mut packed = Packed::SCALAR;
                 for input in inputs {
-                    match input.node().map(|input| &input.shape) {
-                        Some(own) if packed == Shape::SCALAR.packed() => {
-                            (widest, packed) = (own, own.packed())
-                        }
-                        Some(own) if own.packed() != packed => {
-                            packed = Shape::broadcast_packed(packed, own.packed())
-                        }
-                        _ => {}
+                    let own = input.node().map_or(packed, |node| node.shape.packed());
+                    if packed == Packed::SCALAR || packed == own {
+                        packed = own;
+                    } else {
+                        packed = packed.broadcast(own);
                     }
                 }
                 match packed {
-                    0 => broadcast(site, inputs, shape)?,
-                    _ if packed == widest.packed() => *shape = *widest,
+                    Packed::NONE => broadcast(site, inputs, shape)?,
                     _ => shape.set_packed(packed),
                 }
                 Ok(kind())

@@ -8,28 +8,43 @@ use crate::shape::View;
 use crate::{Element, Error, Result, Shape, Site};
 use evenkeel_kernels::{DType, Op};
 use smallvec::SmallVec;
-use std::mem::{ManuallyDrop, forget, replace};
+use std::mem::{ManuallyDrop, MaybeUninit};
 
-pub(crate) type Inputs = SmallVec<[Term; 3]>;
+const INLINE_INPUTS: usize = 3;
+
+pub(crate) type Inputs = SmallVec<[Term; INLINE_INPUTS]>;
 
 /// The inputs of a new node. An array of them needs no loops.
 pub(crate) trait Terms: AsRef<[Term]> {
-    /// Moves them to a list that is new, and so owns nothing.
-    fn move_to(self, list: &mut Inputs);
+    /// Whether a list of them is on the heap.
+    fn spills(&self) -> bool;
+
+    /// Initialises a list with them.
+    fn move_to(self, list: &mut MaybeUninit<Inputs>);
 }
 
 impl Terms for Inputs {
     #[inline(always)]
-    fn move_to(self, list: &mut Inputs) {
-        forget(replace(list, self));
+    fn spills(&self) -> bool {
+        self.spilled()
+    }
+
+    #[inline(always)]
+    fn move_to(self, list: &mut MaybeUninit<Inputs>) {
+        list.write(self);
     }
 }
 
 impl<const N: usize> Terms for [Term; N] {
     #[inline(always)]
-    fn move_to(self, list: &mut Inputs) {
-        forget(std::mem::take(list));
-        if N > list.inline_size() {
+    fn spills(&self) -> bool {
+        N > INLINE_INPUTS
+    }
+
+    #[inline(always)]
+    fn move_to(self, list: &mut MaybeUninit<Inputs>) {
+        let list = list.write(Inputs::new());
+        if self.spills() {
             return list.extend(self);
         }
         let (terms, places) = (ManuallyDrop::new(self), list.as_mut_ptr());
@@ -51,6 +66,8 @@ pub(crate) struct Node {
     pub site: Site,
     /// Whether evaluating it can find a bad index.
     pub checked: bool,
+    /// Whether dropping it does more than give up its inputs.
+    pub owns_memory: bool,
     /// The [`Device::id`] of the data below it, or 0.
     pub home: usize,
     /// The address of its first element, if it is data or a view of data.
@@ -81,7 +98,7 @@ pub(crate) enum Kind {
     },
     /// Never directly over another.
     Reshape,
-    View(Box<View>),
+    View(View),
     Concat(u8),
     /// `take_along_axis` of a source, indices and, unless they are checked, a fill.
     Gather(u8),
@@ -127,55 +144,61 @@ impl Node {
     /// The bits of a `code` below its number of inputs.
     pub const CODE_WITHOUT_INPUTS: u64 = (1 << 29) - 1;
 
-    /// A placeholder.
-    #[inline(always)]
-    pub(super) fn new(site: Site, dtype: DType) -> Self {
-        Self {
-            kind: Kind::Placeholder,
-            inputs: Inputs::new(),
-            shape: Shape::scalar(),
-            dtype,
-            site,
-            checked: false,
-            home: 0,
-            address: None,
-            code: 0,
-            hash: 0,
-        }
-    }
-
-    /// Gives a placeholder its kind and its inputs, once it has its shape.
-    #[inline(always)]
-    fn complete(&mut self, kind: Kind, inputs: impl Terms) {
-        // Being ready to drop it would keep it out of registers.
-        let (kind, below) = (ManuallyDrop::new(kind), inputs.as_ref());
-        let (rank, count) = (self.shape.rank() as u64, below.len());
-        self.code =
-            u64::from(kind.code()) | (self.dtype as u64) << 21 | rank << 25 | (count as u64) << 29;
-        self.hash = (self.hash ^ self.code ^ self.shape.packed().rotate_left(31))
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let data = || below.first()?.buffer().map(Buffer::address);
-        match &*kind {
-            Kind::Data(buffer) => {
-                (self.home, self.address) = (buffer.device().id(), Some(buffer.address()))
-            }
-            Kind::Reshape => self.address = data(),
-            Kind::View(view) => {
-                let offset = (view.offset as usize).wrapping_mul(self.dtype.size());
-                self.address = data().map(|address| address.wrapping_add(offset));
-            }
-            Kind::Source(_, device) => self.home = device.id(),
-            kind => self.checked |= kind.checks_indices(count),
-        }
-        // A placeholder owns nothing.
-        forget(replace(&mut self.kind, ManuallyDrop::into_inner(kind)));
-        inputs.move_to(&mut self.inputs);
-    }
-
     /// Whether its code and its inputs decide its shape and its values.
     #[inline(always)]
     pub fn is_plain(&self) -> bool {
         self.code & Kind::PLAIN != 0
+    }
+}
+
+/// What a node takes from its inputs.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Inherited {
+    home: usize,
+    hash: u64,
+    checked: bool,
+}
+
+impl Draft {
+    /// Gives it the rest of its fields, once it has its shape.
+    #[inline(always)]
+    pub(super) fn complete(
+        mut self,
+        (kind, dtype): (Kind, DType),
+        inputs: impl Terms,
+        mut inherited: Inherited,
+    ) -> Term {
+        // Being ready to drop it would keep it out of registers.
+        let (kind, below, shape) = (ManuallyDrop::new(kind), inputs.as_ref(), self.parts().0);
+        let (rank, count) = (shape.rank() as u64, below.len());
+        let code = u64::from(kind.code()) | (dtype as u64) << 21 | rank << 25 | (count as u64) << 29;
+        let hash = (inherited.hash ^ code ^ shape.packed().word().rotate_left(31))
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let data = || below.first()?.buffer().map(Buffer::address);
+        let mut address = None;
+        match &*kind {
+            Kind::Data(buffer) => {
+                (inherited.home, address) = (buffer.device().id(), Some(buffer.address()))
+            }
+            Kind::Reshape => address = data(),
+            Kind::View(view) => {
+                let offset = (view.offset as usize).wrapping_mul(dtype.size());
+                address = data().map(|address| address.wrapping_add(offset));
+            }
+            Kind::Source(_, device) => inherited.home = device.id(),
+            kind => inherited.checked |= kind.checks_indices(count),
+        }
+        let owns_memory = kind.owns_anything() || inputs.spills();
+        let node = self.as_mut_ptr();
+        // SAFETY: the draft owns the node, and these are all its fields but the shape and the site.
+        unsafe {
+            (&raw mut (*node).kind).write(ManuallyDrop::into_inner(kind));
+            inputs.move_to(&mut *(&raw mut (*node).inputs).cast());
+            ((*node).dtype, (*node).code, (*node).hash) = (dtype, code, hash);
+            ((*node).home, (*node).checked) = (inherited.home, inherited.checked);
+            ((*node).address, (*node).owns_memory) = (address, owns_memory);
+            self.finish()
+        }
     }
 }
 
@@ -206,7 +229,7 @@ impl Term {
         )
     }
 
-    /// [`build`](Self::build), where `describe` sets a shape that starts with rank 0. Moving a shape
+    /// [`build`](Self::build), where `describe` sets a shape that starts as any. Moving a shape
     /// that was just made would cost more than making it. So would moving the site, so `describe` gets
     /// the node's own, for its errors.
     #[inline(always)]
@@ -216,33 +239,36 @@ impl Term {
         inputs: impl Terms,
         describe: impl FnOnce(&[Term], &mut Shape, &Site) -> Result<Kind, Box<Error>>,
     ) -> Self {
-        let (mut home, mut hash, mut checked, mut mixed) = (0, 0u64, false, false);
+        let (mut inherited, mut mixed) = (Inherited::default(), false);
         for input in inputs.as_ref() {
             if let Some(below) = input.node() {
-                if below.home != home {
-                    mixed |= home != 0 && below.home != 0;
-                    home = home.max(below.home);
+                if inherited.home == 0 {
+                    inherited.home = below.home;
+                } else if below.home != inherited.home {
+                    std::hint::cold_path();
+                    mixed |= below.home != 0;
                 }
-                checked |= below.checked;
-                hash = hash.rotate_left(23) ^ below.hash;
+                inherited.checked |= below.checked;
+                inherited.hash = inherited.hash.rotate_left(23) ^ below.hash;
             } else if input.is_failed() {
+                std::hint::cold_path();
                 return input.clone();
             }
         }
-        let mut node = Draft::new(site, dtype);
-        (node.home, node.hash, node.checked) = (home, hash, checked);
-        let Node { shape, site, .. } = &mut *node;
-        match describe(inputs.as_ref(), shape, site) {
-            Err(error) => error.into(),
-            Ok(kind) if mixed => {
-                drop(kind);
-                mismatch(*site, inputs.as_ref()).into()
-            }
-            Ok(kind) => {
-                node.complete(kind, inputs);
-                node.finish()
-            }
-        }
+        let mut draft = Draft::new(site);
+        let (shape, site) = draft.parts();
+        let term = match describe(inputs.as_ref(), shape, site) {
+            Ok(kind) => draft.complete((kind, dtype), inputs, inherited),
+            Err(error) => return error.into(),
+        };
+        if mixed { term.into_mismatch() } else { term }
+    }
+
+    /// The mistake in a node whose inputs are not all on one device.
+    #[cold]
+    fn into_mismatch(self) -> Self {
+        let node = self.node().expect("it has just been built");
+        mismatch(node.site, &node.inputs).into()
     }
 
     /// A term of values that are yet to be written, to the address that comes with it.
@@ -253,11 +279,11 @@ impl Term {
         bytes: u128,
         like: &Self,
     ) -> Result<(Self, usize), Box<Error>> {
-        let mut node = Draft::new(site, like.dtype());
-        node.shape = *like.shape();
-        node.complete(Kind::Data(device.allocate(bytes)?), []);
-        let address = node.address.unwrap_or_default();
-        Ok((node.finish(), address))
+        let mut draft = Draft::new(site);
+        draft.parts().0.set_like(like.shape());
+        let buffer = device.allocate(bytes)?;
+        let (address, data) = (buffer.address(), (Kind::Data(buffer), like.dtype()));
+        Ok((draft.complete(data, [], Inherited::default()), address))
     }
 
     /// The term that `make` derives from this one's shape, or the mistake in either.
@@ -281,7 +307,10 @@ impl Term {
     /// The shape. That of a mistake means nothing.
     #[inline]
     pub fn shape(&self) -> &Shape {
-        self.node().map_or(&Shape::SCALAR, |node| &node.shape)
+        match self.node() {
+            Some(node) => &node.shape,
+            None => &Shape::SCALAR,
+        }
     }
 
     /// The element type. That of a mistake means nothing.
@@ -359,7 +388,7 @@ impl Kind {
 
     /// Whether dropping it does anything.
     #[inline(always)]
-    pub(super) fn owns_anything(&self) -> bool {
+    fn owns_anything(&self) -> bool {
         matches!(
             self,
             Self::Data(_) | Self::Failed(_) | Self::Source(..) | Self::View(_)

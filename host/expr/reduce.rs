@@ -25,7 +25,7 @@ fn reduce<A: Axes, U: Element>(
         U::DTYPE,
         inputs,
         #[inline(always)]
-        |inputs, result, &site| {
+        |inputs, result, _| {
             let shape = inputs[0].shape();
             let axes = axes.set(site, shape)?;
             if empty == Empty::Refused && shape.reduced_size(axes) == 0 {
@@ -189,8 +189,9 @@ impl<T: Float> Expr<T> {
             site,
             T::DTYPE,
             [self.term.clone()],
-            |inputs, shape, &site| {
-                *shape = *inputs[0].shape();
+            #[inline(always)]
+            |inputs, shape, _| {
+                shape.set_like(inputs[0].shape());
                 let axis = resolve(site, axis, inputs[0].shape())? as u8;
                 Ok(Kind::Softmax { axis, log })
             },

@@ -3,13 +3,13 @@
 //! A small evaluation takes about as long as a few calls to the allocator. So a term fits in two
 //! registers, and each thread keeps the nodes that it frees, to use again.
 
-use super::node::{Kind, Node};
-use crate::counter::Counter;
-use crate::{Error, Site};
+use super::node::{Inherited, Kind, Node};
+use crate::counter::{Counter, Turn};
+use crate::device::Buffer;
+use crate::{Error, Shape, Site};
 use evenkeel_kernels::DType;
 use std::cell::Cell;
-use std::mem::{ManuallyDrop, MaybeUninit};
-use std::ops::{Deref, DerefMut};
+use std::mem::{ManuallyDrop, MaybeUninit, transmute};
 use std::ptr::{self, NonNull};
 
 /// The most free nodes that a thread keeps.
@@ -22,15 +22,17 @@ pub(crate) struct Term {
     word: u64,
 }
 
-#[derive(Clone, Copy)]
-enum Tag {
-    Scalar(DType),
-    Node,
+/// One of the constants, or else a scalar's type. An enum would take longer to test.
+#[derive(Clone, Copy, PartialEq)]
+struct Tag(u32);
+
+impl Tag {
+    const NODE: Self = Self(1 << 8);
     /// Its node is of [`Kind::Failed`].
-    Failed,
+    const FAILED: Self = Self(2 << 8);
 }
 
-/// A node on the heap. It is initialised while there are references to it.
+/// A node on the heap. It is initialised while there are references to it, and its shape always is.
 struct Slot {
     references: Counter,
     /// The next in a list of slots that have no references.
@@ -46,11 +48,27 @@ const _: fn(&Node) -> &(dyn Send + Sync) = |node| node;
 /// A list of slots from `Box`es, with no nodes in them.
 struct Spares {
     first: Cell<Link>,
-    count: Cell<usize>,
+    /// How many more it takes. That is 0 unless this thread has a [`Sweeper`].
+    room: Cell<usize>,
 }
 
+/// Frees a thread's spares when it ends. They have no destructor, which every use would check for.
+struct Sweeper;
+
 thread_local! {
-    static FREE: Spares = const { Spares { first: Cell::new(None), count: Cell::new(0) } };
+    static FREE: Spares = const { Spares { first: Cell::new(None), room: Cell::new(0) } };
+    static SWEEPER: Sweeper = {
+        with_spares(|free| free.room.set(SPARES));
+        Sweeper
+    };
+}
+
+/// This thread's spares. [`LocalKey::with`](std::thread::LocalKey::with) is not always inlined.
+#[inline(always)]
+fn with_spares<R>(body: impl FnOnce(&Spares) -> R) -> R {
+    let spares = FREE.try_with(ptr::from_ref);
+    // SAFETY: they have no destructor, so they last as long as the thread.
+    body(unsafe { &*spares.unwrap_unchecked() })
 }
 
 impl Spares {
@@ -59,123 +77,131 @@ impl Spares {
         let slot = self.first.get()?;
         // SAFETY: the list owns its slots.
         self.first.set(unsafe { slot.as_ref().next });
-        self.count.set(self.count.get() - 1);
+        self.room.set(self.room.get() + 1);
         Some(slot)
     }
 
     /// Says whether there was room.
     ///
     /// # Safety
-    /// The slot is from a `Box`, has no node, and is the caller's alone.
-    #[inline]
+    /// The slot is from a `Box`, has nothing to drop, and is the caller's alone.
+    #[inline(always)]
     unsafe fn push(&self, mut slot: NonNull<Slot>) -> bool {
-        let room = self.count.get() < SPARES;
-        if room {
-            // SAFETY: the caller's promise.
-            unsafe { slot.as_mut().next = self.first.replace(Some(slot)) };
-            self.count.set(self.count.get() + 1);
-        }
-        room
+        let Some(room) = self.room.get().checked_sub(1) else {
+            return false;
+        };
+        // SAFETY: the caller's promise.
+        unsafe { slot.as_mut().next = self.first.replace(Some(slot)) };
+        self.room.set(room);
+        true
     }
 }
 
-impl Drop for Spares {
+impl Drop for Sweeper {
     fn drop(&mut self) {
-        while let Some(slot) = self.pop() {
+        while let Some(slot) = with_spares(Spares::pop) {
             // SAFETY: the slot is from a `Box`, and has left the list that owned it.
             drop(unsafe { Box::from_raw(slot.as_ptr()) });
         }
+        with_spares(|free| free.room.set(0));
     }
 }
 
-/// A node that is not yet shared. It is made in place: a move to the heap would cost as much again.
+/// Keeps a slot as a spare, or else frees it.
+///
+/// # Safety
+/// As for [`Spares::push`].
+#[inline(always)]
+unsafe fn recycle(slot: NonNull<Slot>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !with_spares(|free| free.push(slot)) {
+            std::hint::cold_path();
+            drop(Box::from_raw(slot.as_ptr()));
+        }
+    }
+}
+
+/// A node that has only its site and its shape. It is made in place: a move to the heap would cost
+/// as much again.
 pub(super) struct Draft(NonNull<Slot>);
 
 impl Draft {
+    /// Its shape is any. That is often the one wanted, as a loop's nodes get the same slots.
     #[inline(always)]
-    pub fn new(site: Site, dtype: DType) -> Self {
+    pub fn new(site: Site) -> Self {
         #[cold]
         fn allocate() -> NonNull<Slot> {
-            NonNull::from(Box::leak(Box::new(Slot {
+            let _ = SWEEPER.try_with(|_| {});
+            let slot = Box::leak(Box::new(Slot {
                 references: Counter::new(0),
                 next: None,
                 node: MaybeUninit::uninit(),
-            })))
+            }));
+            // SAFETY: that is a field of the new slot.
+            unsafe { (*slot.node.as_mut_ptr()).shape = Shape::SCALAR };
+            slot.into()
         }
-        let spare = FREE
-            .try_with(
-                #[inline(always)]
-                |free| free.pop(),
-            )
-            .ok()
-            .flatten();
-        let mut slot = spare.unwrap_or_else(allocate);
+        let mut draft = Self(with_spares(Spares::pop).unwrap_or_else(allocate));
         // SAFETY: nothing else refers to a slot that was spare or is new.
-        let fresh = unsafe { slot.as_mut() };
-        fresh.references = Counter::new(1);
-        fresh.node.write(Node::new(site, dtype));
-        Self(slot)
+        unsafe { (*draft.as_mut_ptr()).site = site };
+        draft
     }
 
     #[inline(always)]
-    pub fn finish(self) -> Term {
-        self.into_term(Tag::Node)
+    pub fn as_mut_ptr(&mut self) -> *mut Node {
+        // SAFETY: a draft owns its slot.
+        unsafe { &raw mut (*self.0.as_ptr()).node }.cast()
     }
 
     #[inline(always)]
-    fn into_term(self, tag: Tag) -> Term {
-        let word = ManuallyDrop::new(self).0.as_ptr().expose_provenance() as u64;
+    pub fn parts(&mut self) -> (&mut Shape, &Site) {
+        let node = self.as_mut_ptr();
+        // SAFETY: a draft owns its slot, which has a shape, and `new` has set the site.
+        unsafe { (&mut (*node).shape, &(*node).site) }
+    }
+
+    /// # Safety
+    /// Every field of the node is set.
+    #[inline(always)]
+    pub unsafe fn finish(self) -> Term {
+        let slot = ManuallyDrop::new(self).0.as_ptr();
+        // SAFETY: a draft owns its slot.
+        unsafe { (*slot).references = Counter::new(1) };
+        let (tag, word) = (Tag::NODE, slot.expose_provenance() as u64);
         Term { tag, word }
-    }
-}
-
-impl Deref for Draft {
-    type Target = Node;
-
-    #[inline(always)]
-    fn deref(&self) -> &Node {
-        // SAFETY: a draft holds the one reference to its slot.
-        unsafe { self.0.as_ref().node.assume_init_ref() }
-    }
-}
-
-impl DerefMut for Draft {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut Node {
-        // SAFETY: a draft holds the one reference to its slot.
-        unsafe { self.0.as_mut().node.assume_init_mut() }
     }
 }
 
 impl Drop for Draft {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: a draft holds the one reference to its slot.
-        unsafe { destroy(self.0) }
+        // SAFETY: a draft owns its slot, and neither a site nor a shape has anything to drop.
+        unsafe { recycle(self.0) }
     }
 }
 
 impl Term {
     #[inline(always)]
     pub const fn from_bits(dtype: DType, word: u64) -> Self {
-        let tag = Tag::Scalar(dtype);
+        // SAFETY: a `DType` is one initialised byte.
+        let tag = Tag(unsafe { transmute::<DType, u8>(dtype) } as u32);
         Self { tag, word }
     }
 
     /// A scalar's type and bits.
     #[inline(always)]
     pub fn bits(&self) -> Option<(DType, u64)> {
-        match self.tag {
-            Tag::Scalar(dtype) => Some((dtype, self.word)),
-            _ => None,
-        }
+        let byte = u8::try_from(self.tag.0).ok()?;
+        // SAFETY: such a tag is from `from_bits`.
+        Some((unsafe { transmute::<u8, DType>(byte) }, self.word))
     }
 
     #[inline(always)]
     fn slot(&self) -> Link {
         let slot = ptr::with_exposed_provenance_mut(self.word as usize);
         // SAFETY: the word of all but a scalar is the address of a slot.
-        (self.bits().is_none()).then(|| unsafe { NonNull::new_unchecked(slot) })
+        (self.tag.0 >= Tag::NODE.0).then(|| unsafe { NonNull::new_unchecked(slot) })
     }
 
     #[inline(always)]
@@ -190,14 +216,14 @@ impl Term {
     #[inline(always)]
     pub fn node(&self) -> Option<&Node> {
         match self.tag {
-            Tag::Node => Some(self.shared()?.1),
+            Tag::NODE => Some(self.shared()?.1),
             _ => None,
         }
     }
 
     #[inline(always)]
     pub fn is_failed(&self) -> bool {
-        matches!(self.tag, Tag::Failed)
+        self.tag == Tag::FAILED
     }
 
     /// The mistake in a term that [`is_failed`](Self::is_failed).
@@ -225,17 +251,17 @@ impl Term {
         Self { ..*self }
     }
 
-    /// Gives up this term's reference, and returns its slot if that was the last.
+    /// Gives up this term's reference, by `lessen` if it has to, and returns its slot if that was the last.
     ///
     /// # Safety
     /// The term is not used or dropped afterwards.
     #[inline(always)]
-    unsafe fn release(&self) -> Link {
+    unsafe fn release(&self, lessen: impl FnOnce(&Counter) -> u64) -> Link {
         let slot = self.slot()?;
         // SAFETY: the reference keeps the slot alive until it is given up, by the last access here.
         let references = unsafe { &(*slot.as_ptr()).references };
         // Nothing can be cloning the only reference, so it needs no atomic change.
-        (references.get() == 1 || references.add(-1) == 1).then_some(slot)
+        (references.get() == 1 || lessen(references) == 1).then_some(slot)
     }
 }
 
@@ -249,9 +275,10 @@ impl From<Error> for Term {
 impl From<Box<Error>> for Term {
     #[cold]
     fn from(error: Box<Error>) -> Self {
-        let mut draft = Draft::new(Site::new("error"), DType::Bool);
-        draft.kind = Kind::Failed(error);
-        draft.into_term(Tag::Failed)
+        let (draft, mistake) = (Draft::new(Site::new("error")), Kind::Failed(error));
+        let mut term = draft.complete((mistake, DType::Bool), [], Inherited::default());
+        term.tag = Tag::FAILED;
+        term
     }
 }
 
@@ -270,46 +297,82 @@ impl Drop for Term {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: this is the term's last use, and `release` gives only a slot with no references.
-        unsafe { self.release().into_iter().for_each(|slot| destroy(slot)) }
+        unsafe {
+            if let Some(slot) = self.release(|references| references.add(-1)) {
+                destroy(slot);
+            }
+        }
     }
 }
 
-/// Drops a node and those that only it refers to, in a loop: recursion could overflow the stack.
+/// Drops a node and those that only it refers to.
 ///
 /// # Safety
 /// The slot has a node, and nothing else refers to it.
+#[inline(always)]
 unsafe fn destroy(mut slot: NonNull<Slot>) {
-    let mut waiting: Link = None;
-    loop {
-        // SAFETY: this slot and those waiting have nodes and no references. Each input is released
-        // once and then forgotten, and `kind` and `inputs` are all that a node has to drop.
-        unsafe {
-            let Node { kind, inputs, .. } = slot.as_mut().node.assume_init_mut();
-            let mut release = |input: &Term| {
-                if let Some(mut below) = input.release() {
+    // SAFETY: the caller's promise. Data has no inputs.
+    unsafe {
+        match &mut slot.as_mut().node.assume_init_mut().kind {
+            Kind::Data(_) => dispose(slot),
+            _ => destroy_graph(slot),
+        }
+    }
+}
+
+/// [`destroy`], in a loop: recursion could overflow the stack. All that takes a call is left until
+/// the turn is over.
+///
+/// # Safety
+/// As for [`destroy`].
+unsafe fn destroy_graph(mut slot: NonNull<Slot>) {
+    let (turn, mut waiting, mut left): (_, Link, Link) = (Turn::new(), None, None);
+    // SAFETY: this slot, those waiting and those left have nodes and no references. Each input is
+    // released once and then forgotten.
+    unsafe {
+        loop {
+            let node = slot.as_ref().node.assume_init_ref();
+            for input in &node.inputs {
+                if let Some(mut below) = input.release(|references| turn.add(references, -1)) {
                     below.as_mut().next = waiting.replace(below);
                 }
-            };
-            if inputs.spilled() {
-                inputs.iter().for_each(release);
-                inputs.set_len(0);
-                ptr::drop_in_place(inputs);
-            } else {
-                inputs
-                    .iter()
-                    .take(inputs.inline_size())
-                    .for_each(&mut release);
             }
-            match kind {
-                Kind::Data(buffer) => ptr::drop_in_place(buffer),
-                _ if kind.owns_anything() => ptr::drop_in_place(kind),
-                _ => {}
+            if node.owns_memory || !with_spares(|free| free.push(slot)) {
+                slot.as_mut().next = left.replace(slot);
             }
-            if FREE.try_with(|free| free.push(slot)) != Ok(true) {
-                drop(Box::from_raw(slot.as_ptr()));
-            }
-            let Some(next) = waiting else { return };
+            let Some(next) = waiting else { break };
             (slot, waiting) = (next, next.as_ref().next);
         }
+        drop(turn);
+        while let Some(slot) = left {
+            left = slot.as_ref().next;
+            dispose(slot);
+        }
+    }
+}
+
+/// Drops a node, but for the terms that are its inputs.
+///
+/// # Safety
+/// As for [`destroy`], and the inputs have been released.
+#[inline(never)]
+unsafe fn dispose(mut slot: NonNull<Slot>) {
+    #[inline(never)]
+    unsafe fn drop_fields(node: &mut Node) {
+        // SAFETY: the caller's promise, and these are all that a node has to drop.
+        unsafe {
+            node.inputs.set_len(0);
+            ptr::drop_in_place(&raw mut node.inputs);
+            ptr::drop_in_place(&raw mut node.kind);
+        }
+    }
+    // SAFETY: the caller's promise. Data has nothing else to drop.
+    unsafe {
+        let node = slot.as_mut().node.assume_init_mut();
+        match &mut node.kind {
+            Kind::Data(buffer) => buffer.drop_in_place(),
+            _ => drop_fields(node),
+        }
+        recycle(slot);
     }
 }

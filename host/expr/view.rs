@@ -1,7 +1,7 @@
 //! Operations that rearrange elements without computing.
 
 use super::node::{Inputs, Kind, Term};
-use crate::axes::{position, resolve, set_of};
+use crate::axes::{no_axis, position, resolve, set_of};
 use crate::shape::{Dims, View};
 use crate::{Axis, Element, Error, Expr, Result, Shape, Site, Sizes, Slice, slice};
 use smallvec::SmallVec;
@@ -20,14 +20,25 @@ impl Term {
 
     /// The elements that `view` picks, in a shape of that size.
     pub(crate) fn viewed_as(&self, site: Site, view: &View, shape: &Shape) -> Self {
-        let view = view.merged();
+        self.through(site, view.merged(), shape)
+    }
+
+    /// [`viewed_as`](Self::viewed_as), for a view that is merged.
+    #[inline(always)]
+    fn through(&self, site: Site, view: View, shape: &Shape) -> Self {
         if matches!(view.axes[..], [] | [(_, 1)]) && shape.size() == self.shape().size() {
             return self.reshaped(site, *shape);
         }
-        Self::build_in_place(site, self.dtype(), [self.flat().clone()], |_, result, _| {
-            *result = *shape;
-            Ok(Kind::View(Box::new(view)))
-        })
+        Self::build_in_place(
+            site,
+            self.dtype(),
+            [self.flat().clone()],
+            #[inline(always)]
+            |_, result, _| {
+                result.set_like(shape);
+                Ok(Kind::View(view))
+            },
+        )
     }
 
     /// The view that `pick` makes from this term's shape.
@@ -108,20 +119,12 @@ impl<T: Element> Expr<T> {
             site,
             T::DTYPE,
             inputs,
-            |_, result, &site| {
-                let at = position(axis, shape.len() + 1).ok_or_else(|| Error::Axis {
-                    site,
-                    axis,
-                    shape: shape.to_vec(),
-                })?;
-                let size = |axis: usize| {
-                    if axis == at {
-                        1
-                    } else {
-                        shape[axis - usize::from(axis > at)]
-                    }
+            #[inline(always)]
+            |_, result, site| {
+                let Some(at) = position(axis, shape.len() + 1) else {
+                    return Err(no_axis(*site, axis, shape).into());
                 };
-                result.set(site, shape.len() + 1, size)?;
+                result.set_expanded(site, shape, at)?;
                 Ok(Kind::Reshape)
             },
         ))
@@ -130,10 +133,15 @@ impl<T: Element> Expr<T> {
     /// Reverses the order of the axes.
     #[track_caller]
     pub fn transpose(&self) -> Self {
-        Self::new(self.term.viewed(Site::new("transpose"), |shape| {
-            let mut view = View::of(shape);
-            view.axes.reverse();
-            Ok(view)
+        let site = Site::new("transpose");
+        Self::new(self.term.derive(|shape| {
+            let (sizes, mut stride) = (shape.iter().rev().copied(), 1);
+            let axes = sizes.clone().map(|size| {
+                let outer = stride * size.max(1) as isize;
+                (size, std::mem::replace(&mut stride, outer))
+            });
+            let (view, shape) = (View::merging(0, axes), Shape::trusted(sizes));
+            Ok(self.term.through(site, view, &shape))
         }))
     }
 
