@@ -7,6 +7,7 @@ mod launch;
 pub(crate) mod memory;
 mod program;
 mod streaming;
+mod summing;
 mod threads;
 mod tiling;
 

@@ -2,11 +2,12 @@
 
 use super::jit::Code;
 use super::streaming::Streaming;
+use super::summing::Summing;
 use crate::pattern;
 use crate::plan::DimSet;
 use evenkeel_kernels::claim::{VACANT, claim};
 use evenkeel_kernels::simd::copy::Copier;
-use evenkeel_kernels::simd::{fold, indexed, map, memory};
+use evenkeel_kernels::simd::{Bases, fold, indexed, map, memory};
 use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
@@ -57,6 +58,8 @@ pub(super) enum Kind {
     Fused(Code),
     /// The same, with results that bypass the cache.
     Streaming(Box<Streaming>),
+    /// The same, with a sum of the results, whose states are the last place.
+    Summing(Box<Summing>),
     /// `(to, from)`.
     Copy(Copier),
     /// `(to, from)`: rows of this many bytes, which are this many bytes apart in `to`.
@@ -76,17 +79,40 @@ pub(super) enum Kind {
         starts: Box<[isize]>,
         checks: usize,
     },
-    /// `(states, items)`. The states are the task's, of `state_size` bytes each, unless `fresh`.
-    Fold {
-        run: unsafe fn(&fold::Matrix),
-        width: usize,
-        pitch: isize,
-        state_size: usize,
-        fresh: bool,
-        ahead: usize,
-    },
+    /// `(states, items)`.
+    Fold(Folding),
     /// `(results, states)`.
     Finish(unsafe fn(*const u8, *mut u8, usize)),
+}
+
+/// A reducer's loop, and the parts of its [`fold::Matrix`] that are the same for each tile.
+#[derive(Clone, Copy)]
+pub(super) struct Folding {
+    pub run: unsafe fn(&fold::Matrix),
+    pub width: usize,
+    pub pitch: isize,
+    /// The states are the task's, of `state_size` bytes each, unless `fresh`.
+    pub state_size: usize,
+    pub fresh: bool,
+    pub ahead: usize,
+}
+
+impl Folding {
+    /// The tile's own states, among those at its place.
+    #[inline(always)]
+    pub fn states(&self, place: *mut u8, frame: &Frame) -> *mut u8 {
+        place.wrapping_add(if self.fresh { 0 } else { frame.result * self.state_size })
+    }
+
+    /// # Safety
+    /// The contract of [`fold::Loops`], for the tile's states and so many rows of items.
+    #[inline(always)]
+    pub unsafe fn run(&self, states: *mut u8, items: *const u8, rows: usize, frame: &Frame) {
+        let Self { width, pitch, fresh, ahead, .. } = *self;
+        let (start, states) = (frame.item, self.states(states, frame));
+        // SAFETY: the caller's promise.
+        unsafe { (self.run)(&fold::Matrix { items, rows, width, pitch, start, states, fresh, ahead }) }
+    }
 }
 
 pub(super) struct Program {
@@ -105,6 +131,11 @@ impl Frame {
             ((*frame).moved, (*frame).result, (*frame).item) = (FIRST, 0, 0);
             &mut *frame
         }
+    }
+
+    #[inline(always)]
+    pub fn bases(&self) -> Bases {
+        self.bases.as_ptr().cast()
     }
 
     /// Where a small step has its slots.
@@ -141,27 +172,10 @@ impl Program {
             unsafe {
                 match each.kind {
                     _ if !due(each) => {}
-                    Kind::Map(run) => run(&each.operands, frame.bases.as_ptr().cast()),
-                    Kind::Fused(ref code) => code.run(&each.operands, frame.bases.as_ptr().cast()),
-                    Kind::Fold {
-                        run,
-                        width,
-                        pitch,
-                        state_size,
-                        fresh,
-                        ahead,
-                    } => {
-                        let skipped = if fresh { 0 } else { frame.result * state_size };
-                        run(&fold::Matrix {
-                            items: each.at(1, frame),
-                            rows: each.operands.rows,
-                            width,
-                            pitch,
-                            start: frame.item,
-                            states: each.at(0, frame).add(skipped),
-                            fresh,
-                            ahead,
-                        });
+                    Kind::Map(run) => run(&each.operands, frame.bases()),
+                    Kind::Fused(ref code) => code.run(&each.operands, frame.bases()),
+                    Kind::Fold(ref fold) => {
+                        fold.run(each.at(0, frame), each.at(1, frame), each.operands.rows, frame)
                     }
                     _ => each.run_other(frame),
                 }
@@ -176,7 +190,7 @@ impl Loop {
     #[inline(always)]
     unsafe fn at(&self, index: usize, frame: &Frame) -> *mut u8 {
         // SAFETY: a place's base is one that every such frame sets.
-        unsafe { self.operands.places[index].address(frame.bases.as_ptr().cast()) }
+        unsafe { self.operands.places[index].address(frame.bases()) }
     }
 
     /// The rarer kinds, kept out of line so that the others start quickly.
@@ -190,9 +204,10 @@ impl Loop {
         unsafe {
             let at = |index: usize| self.at(index, frame);
             match &self.kind {
-                Kind::Map(_) | Kind::Fused(_) | Kind::Fold { .. } => {}
+                Kind::Map(_) | Kind::Fused(_) | Kind::Fold(_) => {}
+                Kind::Summing(summing) => summing.run(&self.operands, frame),
                 Kind::Streaming(streaming) => {
-                    streaming.run(&self.operands, frame.bases.as_ptr().cast())
+                    streaming.run(&self.operands, frame.bases())
                 }
                 Kind::Copy(copier) => copier.run(at(1), at(0)),
                 &Kind::Stream(bytes, pitch) => {

@@ -1,6 +1,6 @@
 //! Runs a compiled loop so that its results bypass the cache, though its rows start anywhere in a line.
 
-use super::jit::{self, Code, Recipe, Role, Row};
+use super::jit::{self, Code, Output, Recipe, Role, Row};
 use evenkeel_kernels::simd::map::{Operands, PLACES};
 use evenkeel_kernels::simd::memory::{LINE, prefetch, stream};
 use evenkeel_kernels::simd::{Bases, Place};
@@ -34,16 +34,16 @@ impl Streaming {
         if width * steps[0] < 32 * LINE {
             return None;
         }
-        let compile = |width: usize, streams: bool| {
+        let compile = |width: usize, output: Output| {
             let row = Row::new(width, recipe.row.lanes);
             jit::compile(&Recipe {
                 row,
-                streams,
+                output,
                 ..recipe.clone()
             })
             .filter(|code| code.spill_bytes() <= spill_bytes)
         };
-        let (middle, edge) = (compile(2 * PART, true)?, compile(PART, false)?);
+        let (middle, edge) = (compile(2 * PART, Output::Streamed)?, compile(PART, Output::Stored)?);
         Some(Self {
             middle,
             edge,

@@ -226,6 +226,17 @@ impl Tiling {
     }
 }
 
+/// Whether no operand varies along all the dimensions.
+fn broadcasts_all(step: &Step) -> bool {
+    (step.accesses.iter()).all(|access| access.varies() != step.all())
+}
+
+/// Whether it reduces many rows that have all their operands in common. A tile then takes one batch
+/// of several rows, so that those operands stay in L1.
+fn shares_operands(step: &Step) -> bool {
+    step.reduced != 0 && step.size(step.kept()) >= COLUMN_ROWS && broadcasts_all(step)
+}
+
 /// About how many elements a tile should have.
 fn tile_elements(step: &Step, by_rows: bool, streams: bool) -> usize {
     let (all, reduced) = (step.all(), step.reduced);
@@ -254,7 +265,7 @@ fn tile_elements(step: &Step, by_rows: bool, streams: bool) -> usize {
         .collect();
     let is_fold = |i: &&Instruction| matches!(i.action, Action::Reduce(_));
     let (folds, items) = (step.code.iter().filter(is_fold).count(), step.size(reduced));
-    let is_broadcast = step.accesses.iter().all(|access| access.varies() != all)
+    let is_broadcast = broadcasts_all(step)
         && loops.iter().filter(|&&varies| varies == all).count() <= 1;
     let bytes = match (loops.len(), folds) {
         _ if reduced != 0 && items < LANES => TILE_BYTES,
@@ -280,7 +291,8 @@ fn tile_elements(step: &Step, by_rows: bool, streams: bool) -> usize {
         // Folds that read in place need no registers, so the items can fill L1.
         (0, _) => 4 * TILE_BYTES,
         // Few values leave room for more of each, unless the operands push them out.
-        _ if is_broadcast && by_rows => TILE_BYTES * if items <= BATCH { 4 } else { 2 },
+        _ if is_broadcast && by_rows && (items <= BATCH || shares_operands(step)) => 4 * TILE_BYTES,
+        _ if is_broadcast && by_rows => 2 * TILE_BYTES,
         (..=4, _) if step.size(all).saturating_mul(widest) < FETCHED_BYTES => 2 * TILE_BYTES,
         _ => TILE_BYTES,
     };
@@ -302,7 +314,10 @@ fn tile(step: &Step, by_rows: bool, streams: bool) -> Vec<usize> {
         TILE_BYTES / 8
     };
     if by_rows {
-        grow(step, &mut tile, reduced, elements);
+        let shares = shares_operands(step);
+        let width = if shares { elements.min(BATCH) } else { elements };
+        grow(step, &mut tile, reduced, width);
+        let items = if shares { size(step, &tile, reduced) } else { items };
         grow(step, &mut tile, kept, (elements / items).min(results));
     } else if whole {
         grow(

@@ -2,7 +2,7 @@
 
 use super::fused::Group;
 use super::{Compiler, Operand};
-use crate::cpu::jit::{self, Recipe, Role, Row};
+use crate::cpu::jit::{self, Output, Recipe, Role, Row};
 use crate::cpu::program::Kind;
 use crate::cpu::streaming::Streaming;
 use crate::cpu::tiling::SHORTEST_ROW;
@@ -34,9 +34,16 @@ impl Compiler<'_> {
     /// Computes an element-wise instruction, with those before it that can share its loop.
     pub(super) fn map(&mut self, index: usize, destination: Option<Place>) -> Place {
         let fused = self.fused(index);
-        let (kind, rows) = fused.map_or_else(|| self.alone(index), |(kind, rows, _)| (kind, rows));
+        let (kind, rows, recipe) = match fused {
+            Some((kind, rows, recipe)) => (kind, rows, Some(recipe)),
+            None => {
+                let (kind, rows) = self.alone(index);
+                (kind, rows, None)
+            }
+        };
         let place = self.place_of(index, destination);
         self.push_rows(kind, rows, place, index);
+        self.recipe = recipe;
         place
     }
 
@@ -95,6 +102,7 @@ impl Compiler<'_> {
             let role = match rows.reads[at] {
                 dims if dims == rows.along => Role::Dense {
                     ahead: self.ahead(rows.places[at + 1], group.cost),
+                    fixed: rows.pitches[at + 1] == 0 && rows.count > 1,
                 },
                 dims => Role::Repeated {
                     period: self.len(dims),
@@ -107,7 +115,7 @@ impl Compiler<'_> {
             inputs: group.inputs.iter().enumerate().map(role).collect(),
             row: Row::new(rows.width, jit::lanes(group.widest())),
             values: group.values,
-            streams: false,
+            output: Output::Stored,
         };
         let code = jit::compile(&recipe)?;
         if code.spill_bytes() > 0 {

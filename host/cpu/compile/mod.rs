@@ -7,10 +7,12 @@ mod fused;
 mod maps;
 mod registers;
 mod strides;
+mod sums;
 
 pub(super) use fused::{fits_one_loop, is_absorbed, stores_directly};
 
-use super::program::{FIRST, Kind, Loop, Program, base};
+use super::jit::Recipe;
+use super::program::{FIRST, Folding, Kind, Loop, Program, base};
 use super::tiling::Tiling;
 use crate::plan::{Action, DimSet, Instruction, Param, Step};
 use evenkeel_kernels::Function;
@@ -69,6 +71,8 @@ struct Compiler<'a> {
     /// Copies of values, each dense along some dimensions.
     copies: HashMap<(usize, DimSet), Place>,
     loops: Vec<Loop>,
+    /// That of the latest compiled loop.
+    recipe: Option<Recipe>,
     /// The bytes of each register. Until they are allocated, a scratch offset is an index here.
     registers: Vec<usize>,
 }
@@ -121,6 +125,7 @@ impl Context<'_> {
             values,
             copies: HashMap::default(),
             loops: Vec::new(),
+            recipe: None,
             registers: Vec::new(),
         }
     }
@@ -324,7 +329,7 @@ impl Compiler<'_> {
             true => (loops.rows, step.kept(), step.reduced),
             false => (loops.columns, step.reduced, step.kept()),
         };
-        let from = self.value(items, None);
+        let (is_new, from) = (self.values[items].is_none(), self.value(items, None));
         let (place, (rows, width, pitch)) = match self.matrix(&from.strides, outer, inner) {
             Some(matrix) => (from.place, matrix),
             None => (
@@ -332,19 +337,17 @@ impl Compiler<'_> {
                 (self.len(outer), self.len(inner), self.len(inner) as isize),
             ),
         };
-        self.push(
-            Kind::Fold {
-                run,
-                width,
-                pitch,
-                state_size: loops.state_size,
-                fresh,
-                ahead: self.ahead(place, instruction.cost()),
-            },
-            &[states, place],
-            rows,
-            step.all(),
-        );
+        let fold = Folding {
+            run,
+            width,
+            pitch,
+            state_size: loops.state_size,
+            fresh,
+            ahead: self.ahead(place, instruction.cost()),
+        };
+        if !(is_new && self.sum_in_last_loop(instruction, fold, [states, place], rows)) {
+            self.push(Kind::Fold(fold), &[states, place], rows, step.all());
+        }
     }
 
     /// A loop over the runs that share an index and are contiguous in the array.

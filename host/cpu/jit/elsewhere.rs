@@ -16,6 +16,10 @@ impl Code {
     pub unsafe fn run(&self, _: &Operands, _: Bases) {
         match *self {}
     }
+
+    pub unsafe fn run_summing(&self, _: &Operands, _: Bases, _: *mut f32) {
+        match *self {}
+    }
 }
 
 pub(crate) fn lanes(_widest: usize) -> usize {

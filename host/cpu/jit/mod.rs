@@ -30,8 +30,19 @@ pub(super) struct Recipe {
     /// Each follows its arguments, and the last is the result.
     pub values: Vec<(Value, DType)>,
     pub row: Row,
-    /// Whether the results bypass the cache. Each row of them is then whole lines.
-    pub streams: bool,
+    pub output: Output,
+}
+
+/// What a loop does with its results.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Output {
+    Stored,
+    /// They bypass the cache. Each row of them is whole lines.
+    Streamed,
+    /// Each row, a long batch of `f32`, is summed as a fold would attempt it. It is `stored` too, or not.
+    Summed {
+        stored: bool,
+    },
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -44,8 +55,9 @@ pub(super) enum Value {
 /// How an input lies along a row.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Role {
-    /// Contiguous. It is asked for so many bytes ahead, unless that is 0.
-    Dense { ahead: usize },
+    /// Contiguous. It is asked for so many bytes ahead, unless that is 0. Each row has
+    /// other elements, unless `fixed`.
+    Dense { ahead: usize, fixed: bool },
     /// The same `period` elements over and over: other ones in each row, unless `fixed`.
     Repeated { period: usize, fixed: bool },
 }

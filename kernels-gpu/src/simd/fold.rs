@@ -15,6 +15,11 @@ pub const LANES: usize = 32;
 /// A row of more batches than this is likely read from memory.
 const ALTERNATED: usize = 96;
 
+/// Whether rows this wide are summed batch after batch, each as a long `Stretch`.
+pub fn sums_in_order(width: usize) -> bool {
+    (SHORT_ROW + 1..=ALTERNATED * BATCH).contains(&width)
+}
+
 /// A matrix of items whose rows are contiguous, and the states that it is merged into.
 pub struct Matrix {
     /// The first item.

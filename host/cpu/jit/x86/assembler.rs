@@ -73,9 +73,14 @@ impl Assembler {
     /// The position of the next instruction, which is made a multiple of `alignment` by padding.
     pub fn label(&mut self, alignment: usize) -> usize {
         while let gap @ 1.. = self.bytes.len().wrapping_neg() % alignment {
-            // A `nop`, lengthened by prefixes.
-            self.bytes.extend(std::iter::repeat_n(0x66, gap.min(4) - 1));
-            self.bytes.push(0x90);
+            // A `nop`, with an operand if there is room, and lengthened by prefixes.
+            let nop: &[u8] = match gap {
+                8.. => &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
+                5.. => &[0x0f, 0x1f, 0x44, 0, 0],
+                _ => &[0x90],
+            };
+            self.bytes.extend(std::iter::repeat_n(0x66, (gap - nop.len()).min(3)));
+            self.bytes.extend(nop);
         }
         self.bytes.len()
     }

@@ -4,8 +4,8 @@ use super::assembler::Operand::{Immediate, Memory, Register as In};
 use super::assembler::Assembler;
 use super::is_avx512;
 use super::lower::{Body, Class, Index, Source};
-use super::section;
-use crate::cpu::jit::{BLOCK, Recipe, Role};
+use super::{section, sum};
+use crate::cpu::jit::{BLOCK, Output, Recipe, Role};
 use evenkeel_kernels::simd::Place;
 use evenkeel_kernels::simd::map::{Operands, PLACES};
 use evenkeel_kernels::simd::memory::LINE;
@@ -17,6 +17,8 @@ use std::mem::offset_of;
 const OPERANDS: Register = RDI;
 /// The second argument, until the places have their addresses.
 const BASES: Register = RSI;
+/// The third, which then moves to the pointer after the inputs'.
+const SUMS: Register = RDX;
 /// The rows that are left.
 const ROWS: Register = RCX;
 /// Elements from the start of a row: to the block being done, the end of the blocks, and the last vector.
@@ -42,6 +44,8 @@ pub(super) struct Position(Register, usize);
 pub(super) struct Frame<'a> {
     recipe: &'a Recipe,
     pub body: &'a Body,
+    /// How many of the first vector registers are for its values.
+    pub vectors: usize,
     /// The invariants that stay in the first registers.
     pub pinned: Vec<Index>,
     /// The constants, which have a line each at the start of the image.
@@ -56,7 +60,8 @@ fn field(offset: usize) -> MemoryOperand {
     MemoryOperand::with_base_displ(OPERANDS, offset as i64)
 }
 
-pub(super) fn assemble(recipe: &Recipe, body: &Body) -> Image {
+/// `None` for a loop that would both sum and spill, as those take the same pointer.
+pub(super) fn assemble(recipe: &Recipe, body: &Body) -> Option<Image> {
     let (frame, mut assembler) = (Frame::new(recipe, body), Assembler::new());
     for value in frame.constants.iter().map(|&index| &body.values[index]) {
         if let (Source::Constant(bits), Class::Lanes(size)) = (value.source, value.class) {
@@ -68,32 +73,40 @@ pub(super) fn assemble(recipe: &Recipe, body: &Body) -> Image {
     // Whether it needs a pointer to spill through is known only once it has been tried without.
     let mut spills = frame.function(&mut assembler, false);
     if spills > 0 {
+        if matches!(recipe.output, Output::Summed { .. }) {
+            return None;
+        }
         assembler.bytes.truncate(entry);
         spills = frame.function(&mut assembler, true);
     }
-    Image {
+    Some(Image {
         bytes: assembler.bytes,
         entry,
         spill_bytes: spills * LINE,
-    }
+    })
 }
 
 impl<'a> Frame<'a> {
     fn new(recipe: &'a Recipe, body: &'a Body) -> Self {
         /// Registers for what an instruction brings from memory.
         const SPARE: usize = 3;
-        let vectors = section::pressure(body);
-        let fits = |&count: &usize| count * vectors + SPARE <= section::vectors();
+        let vectors = match recipe.output {
+            Output::Summed { .. } => section::vectors() - sum::REGISTERS,
+            _ => section::vectors(),
+        };
+        let each = section::pressure(body);
+        let fits = |&count: &usize| count * each + SPARE <= vectors;
         let interleaved = [BLOCK, BLOCK / 2].into_iter().find(fits).unwrap_or(1);
         let with = |test: fn(Source) -> bool| -> Vec<Index> {
             (0..body.values.len()).filter(|&index| test(body.values[index].source)).collect()
         };
         let splats = with(|source| matches!(source, Source::Splat(_)));
         let constants = with(|source| matches!(source, Source::Constant(_)));
-        let room = section::vectors().saturating_sub(interleaved * vectors + SPARE);
+        let room = vectors.saturating_sub(interleaved * each + SPARE);
         Self {
             recipe,
             body,
+            vectors,
             pinned: splats.iter().chain(&constants).take(room).copied().collect(),
             parked: splats.into_iter().skip(room).collect(),
             constants,
@@ -162,7 +175,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Writes a vector of results.
-    pub fn store(&self, assembler: &mut Assembler, from: Register, position: Position) {
+    fn store(&self, assembler: &mut Assembler, from: Register, position: Position) {
         let bytes = self.bytes(self.body.values[self.body.result].class);
         let operands = [Memory(self.element(0, bytes / self.recipe.row.lanes, position)), In(from), Immediate(0)];
         match bytes {
@@ -170,7 +183,7 @@ impl<'a> Frame<'a> {
             2 => assembler.emit(Vpextrw, &operands),
             4 => assembler.emit(Vmovd, &operands[..2]),
             8 => assembler.emit(Vmovq, &operands[..2]),
-            _ if self.recipe.streams => assembler.emit(Vmovntps, &operands[..2]),
+            _ if self.recipe.output == Output::Streamed => assembler.emit(Vmovntps, &operands[..2]),
             _ => assembler.emit(Vmovups, &operands[..2]),
         }
     }
@@ -205,7 +218,8 @@ impl<'a> Frame<'a> {
     fn function(&self, assembler: &mut Assembler, spills: bool) -> usize {
         let Recipe { inputs, row, .. } = self.recipe;
         let pointers = &POINTERS[..1 + inputs.len() + usize::from(spills)];
-        let saved = pointers.get(SAVED..).unwrap_or_default();
+        let sums = self.sums();
+        let saved = POINTERS.get(SAVED..pointers.len() + usize::from(sums.is_some())).unwrap_or_default();
         saved.iter().for_each(|&register| assembler.emit(Push, &[In(register)]));
         for (place, &pointer) in pointers.iter().enumerate() {
             let place = offset_of!(Operands, places) + place * size_of::<Place>();
@@ -213,6 +227,10 @@ impl<'a> Frame<'a> {
             let base = MemoryOperand::with_base_index_scale(BASES, pointer, size_of::<usize>() as u32);
             assembler.emit(Mov, &[In(pointer), Memory(base)]);
             assembler.emit(Add, &[In(pointer), Memory(field(place + offset_of!(Place, offset)))]);
+        }
+        if let Some(sums) = sums {
+            assembler.emit(Mov, &[In(sums), In(SUMS)]);
+            sum::prepare(assembler, field(offset_of!(Operands, width)), [AT, ROWS]);
         }
         assembler.emit(Mov, &[In(ROWS), Memory(field(offset_of!(Operands, rows)))]);
         assembler.emit(Mov, &[In(LAST), Memory(field(offset_of!(Operands, width)))]);
@@ -232,7 +250,10 @@ impl<'a> Frame<'a> {
         let each_row = assembler.label(if row.has_blocks { 1 } else { 32 });
         self.splats(assembler, false);
         let spilled = self.row(assembler);
-        let moves = |place: usize| place == 0 || !matches!(inputs[place - 1].1, Role::Repeated { fixed: true, .. });
+        let moves = |place: usize| match place.checked_sub(1).map(|input| inputs[input].1) {
+            Some(Role::Dense { fixed, .. } | Role::Repeated { fixed, .. }) => !fixed,
+            None => self.stores(),
+        };
         for place in (0..=inputs.len()).filter(|&place| moves(place)) {
             let pitch = field(offset_of!(Operands, pitches) + place * size_of::<isize>());
             assembler.emit(Add, &[In(POINTERS[place]), Memory(pitch)]);
@@ -246,35 +267,61 @@ impl<'a> Frame<'a> {
         self.parked.len() + spilled
     }
 
+    /// The pointer to a row's sum, if it takes those.
+    fn sums(&self) -> Option<Register> {
+        matches!(self.recipe.output, Output::Summed { .. }).then(|| POINTERS[self.recipe.inputs.len() + 1])
+    }
+
+    fn stores(&self) -> bool {
+        self.recipe.output != Output::Summed { stored: false }
+    }
+
     /// Emits one row, and gives the most values that it has spilled at once.
     fn row(&self, assembler: &mut Assembler) -> usize {
-        let row = self.recipe.row;
+        let (row, sums) = (self.recipe.row, self.sums());
         let index = if row.has_blocks { AT } else { Register::None };
         let mut positions: Vec<_> = (0..BLOCK).map(|vector| Position(index, vector * row.lanes)).collect();
         let mut spilled = 0;
-        let mut vectors = |assembler: &mut Assembler, positions: &[Position]| {
+        let mut vectors = |assembler: &mut Assembler, positions: &[Position], is_block: bool| {
             self.fetch(assembler, positions);
-            for group in positions.chunks(self.interleaved) {
-                spilled = spilled.max(section::emit(self, assembler, group));
+            for (number, group) in positions.chunks(self.interleaved).enumerate() {
+                let finish = |assembler: &mut Assembler, vector: usize, result: Register| {
+                    let at = number * self.interleaved + vector;
+                    if self.stores() {
+                        self.store(assembler, result, positions[at]);
+                    }
+                    match sums {
+                        Some(_) if is_block => sum::add_to_block(assembler, at, result),
+                        Some(_) => sum::add_to_rest(assembler, at, positions.len(), result),
+                        None => {}
+                    }
+                };
+                spilled = spilled.max(section::emit(self, assembler, group, finish));
             }
         };
+        if sums.is_some() {
+            sum::start_row(assembler);
+        }
         if row.has_blocks {
             assembler.emit(Xor, &[In(AT), In(AT)]);
             let each_block = assembler.label(32);
-            vectors(assembler, &positions);
+            vectors(assembler, &positions, true);
             assembler.emit(Add, &[In(AT), Immediate((BLOCK * row.lanes) as i32)]);
             assembler.emit(Cmp, &[In(AT), In(END)]);
             assembler.jump(Code::Jb_rel32_64, each_block);
         }
         positions[row.rest - 1] = Position(LAST, 0);
-        vectors(assembler, &positions[..row.rest]);
+        vectors(assembler, &positions[..row.rest], false);
+        if let Some(sums) = sums {
+            sum::finish_row(assembler, sums);
+        }
         spilled
     }
 
     /// Asks for each line that these vectors will be at, some way further on.
     fn fetch(&self, assembler: &mut Assembler, positions: &[Position]) {
         for (input, &(dtype, role)) in self.recipe.inputs.iter().enumerate() {
-            let Role::Dense { ahead: ahead @ 1.. } = role else { continue };
+            let Role::Dense { ahead: ahead @ 1.., .. } = role else { continue };
             let every = LINE.div_ceil(dtype.size() * self.recipe.row.lanes);
             for &Position(index, more) in positions.iter().step_by(every) {
                 let line = self.element(input + 1, dtype.size(), Position(index, more + ahead / dtype.size()));

@@ -8,10 +8,11 @@ mod function;
 mod graph;
 mod lower;
 mod section;
+mod sum;
 mod symbols;
 mod trace;
 
-use super::{Recipe, Value};
+use super::{Output, Recipe, Value};
 use evenkeel_kernels::Function;
 use evenkeel_kernels::simd::map::Operands;
 use evenkeel_kernels::simd::{Bases, x86_vector_bytes};
@@ -20,13 +21,14 @@ use graph::{Graph, Operation};
 use lru::LruCache;
 use memmap2::{Mmap, MmapMut};
 use parking_lot::Mutex;
+use std::mem::MaybeUninit;
 use std::num::NonZero;
 use std::sync::{Arc, LazyLock};
 
 /// The most loops that are kept for later plans.
 const KEPT: NonZero<usize> = NonZero::new(512).unwrap();
 
-type Entry = unsafe extern "sysv64" fn(&Operands, Bases);
+type Entry = unsafe extern "sysv64" fn(&Operands, Bases, MaybeUninit<*mut f32>);
 
 /// A compiled loop.
 #[derive(Clone)]
@@ -48,7 +50,15 @@ impl Code {
     #[inline(always)]
     pub unsafe fn run(&self, operands: &Operands, bases: Bases) {
         // SAFETY: the caller's promise, and `self` keeps the pages mapped.
-        unsafe { (self.entry)(operands, bases) }
+        unsafe { (self.entry)(operands, bases, MaybeUninit::uninit()) }
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run), with room for the sum of each row. Only this runs a loop that sums.
+    #[inline(always)]
+    pub unsafe fn run_summing(&self, operands: &Operands, bases: Bases, sums: *mut f32) {
+        // SAFETY: as in `run`.
+        unsafe { (self.entry)(operands, bases, MaybeUninit::new(sums)) }
     }
 }
 
@@ -75,10 +85,15 @@ fn traced(function: Function) -> Option<Arc<trace::Trace>> {
         .clone()
 }
 
-/// `None` if the system refuses memory that can be executed.
+/// `None` if the system refuses memory that can be executed, or if it is to sum and has narrower
+/// vectors than a fold or too few registers.
 pub(crate) fn compile(recipe: &Recipe) -> Option<Code> {
     static CACHE: LazyLock<Mutex<LruCache<Recipe, Code>>> =
         LazyLock::new(|| Mutex::new(LruCache::new(KEPT)));
+    let sums = matches!(recipe.output, Output::Summed { .. });
+    if sums && recipe.row.lanes != sum::LANES {
+        return None;
+    }
     if let Some(code) = CACHE.lock().get(recipe) {
         return Some(code.clone());
     }
@@ -94,7 +109,7 @@ pub(crate) fn compile(recipe: &Recipe) -> Option<Code> {
         });
     }
     let body = lower::Body::new(recipe, &graph, *ids.last()?);
-    let image = function::assemble(recipe, &body);
+    let image = function::assemble(recipe, &body)?;
     let mut pages = MmapMut::map_anon(image.bytes.len()).ok()?;
     pages.copy_from_slice(&image.bytes);
     let pages = pages.make_exec().ok()?;

@@ -67,8 +67,14 @@ struct Section<'a> {
     spilled: Vec<Key>,
 }
 
-/// Computes and stores the vectors at these positions, and gives the number of values spilled.
-pub(super) fn emit(frame: &Frame, assembler: &mut Assembler, positions: &[Position]) -> usize {
+/// Computes the vectors at these positions, and gives the number of values spilled. `finish` gets
+/// the number and the register of each result, which it must leave as it is.
+pub(super) fn emit(
+    frame: &Frame,
+    assembler: &mut Assembler,
+    positions: &[Position],
+    finish: impl Fn(&mut Assembler, usize, Register),
+) -> usize {
     let body = frame.body;
     let mut section = Section {
         frame,
@@ -95,9 +101,10 @@ pub(super) fn emit(frame: &Frame, assembler: &mut Assembler, positions: &[Positi
         }
     }
     order.into_iter().for_each(|key| section.compute(key));
-    for (key, &position) in results.into_iter().zip(positions) {
+    for (vector, key) in results.into_iter().enumerate() {
         let register = section.in_register(key);
-        frame.store(section.assembler, section.named(register, key), position);
+        let register = section.named(register, key);
+        finish(section.assembler, vector, register);
         section.release(&[key]);
     }
     section.spilled.len()
@@ -135,7 +142,7 @@ impl Section<'_> {
     fn allocate(&mut self, key: Key) -> usize {
         let file = match self.class(key) {
             Class::Mask => MASKS,
-            Class::Lanes(_) => self.frame.pinned.len()..vectors(),
+            Class::Lanes(_) => self.frame.pinned.len()..self.frame.vectors,
         };
         let next_use = |&register: &usize| {
             self.held[register].map_or(usize::MAX, |key| self.uses[&key][self.uses[&key].len() - 1])
