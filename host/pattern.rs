@@ -33,7 +33,9 @@ struct Input {
 /// Matches the roots whose tapes have one key, but for the alignment of their addresses.
 #[derive(Default)]
 pub(crate) struct Pattern {
-    /// The code of each computed node, after that of the node that it is first met below.
+    /// The code of the root, if it is computed.
+    root: Option<u64>,
+    /// The code of each other computed node, after that of the node that it is first met below.
     computed: Vec<(Edge, u64)>,
     /// These two are in a tape's order.
     inputs: Vec<Input>,
@@ -92,7 +94,10 @@ impl Pattern {
                 false
             }
             (None, None) => {
-                self.computed.push((edge, node.code));
+                match number {
+                    0 => self.root = Some(node.code),
+                    _ => self.computed.push((edge, node.code)),
+                }
                 let parent = number as u32 + 1;
                 for (position, input) in (0..).zip(&node.inputs) {
                     self.add(input, Edge { parent, position }, met)?;
@@ -125,10 +130,22 @@ impl Pattern {
         unsafe {
             lists.write(root);
             let at = |edge: Edge| &*(*lists.add(edge.parent as usize)).add(edge.position as usize);
-            let nodes = lists.add(1);
+            if let Some(code) = self.root {
+                lists.add(1).write(
+                    root.node()
+                        .filter(|node| node.code == code)?
+                        .inputs
+                        .as_ptr(),
+                );
+            }
+            let nodes = lists.add(2);
             for (number, &(edge, code)) in self.computed.iter().enumerate() {
                 let term = at(edge);
-                let list = term.node().filter(|node| node.code == code)?.inputs.as_ptr();
+                let list = term
+                    .node()
+                    .filter(|node| node.code == code)?
+                    .inputs
+                    .as_ptr();
                 if term.is_shared() && is_among(list, slice::from_raw_parts(nodes, number)) {
                     return None;
                 }
@@ -157,12 +174,17 @@ impl Pattern {
                 scalars.get_unchecked_mut(number).write(bits);
             }
             for &(edge, number) in &self.repeats {
-                (at(edge).node()?.inputs.as_ptr() == *nodes.add(number)).then_some(())?;
+                (at(edge).node()?.inputs.as_ptr() == *lists.add(number + 1)).then_some(())?;
             }
             for (edge, words) in &self.details {
                 details(&words[..], at(*edge).node()?).filter(|rest| rest.is_empty())?;
             }
-            Some((count, scalars.get_unchecked(..self.scalars.len()).assume_init_ref()))
+            Some((
+                count,
+                scalars
+                    .get_unchecked(..self.scalars.len())
+                    .assume_init_ref(),
+            ))
         }
     }
 }

@@ -202,7 +202,12 @@ impl Shape {
 
     /// Becomes another, with an axis of size 1 before that one's `axis`, or at its end.
     #[inline(always)]
-    pub(crate) fn set_expanded(&mut self, site: &Site, from: &Self, axis: usize) -> Result<(), Box<Error>> {
+    pub(crate) fn set_expanded(
+        &mut self,
+        site: &Site,
+        from: &Self,
+        axis: usize,
+    ) -> Result<(), Box<Error>> {
         if from.rank < Packed::RANK && !from.packed.is_none() {
             self.set_packed(from.packed.with_one(from.rank - axis));
             return Ok(());
@@ -211,7 +216,12 @@ impl Shape {
     }
 
     #[inline(never)]
-    fn set_expanded_any(&mut self, site: &Site, from: &Self, axis: usize) -> Result<(), Box<Error>> {
+    fn set_expanded_any(
+        &mut self,
+        site: &Site,
+        from: &Self,
+        axis: usize,
+    ) -> Result<(), Box<Error>> {
         let size = |at: usize| match at == axis {
             true => 1,
             false => from[at - usize::from(at > axis)],

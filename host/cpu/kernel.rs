@@ -80,7 +80,11 @@ impl Small {
         for place in (program.loops.iter_mut()).flat_map(|each| &mut each.operands.places) {
             if let Some(access) = place.base.checked_sub(base::ACCESSES) {
                 let Origin(slot, offset) = origins[access];
-                place.base = if slot < slots { base::ACCESSES + slot } else { base::ZERO };
+                place.base = if slot < slots {
+                    base::ACCESSES + slot
+                } else {
+                    base::ZERO
+                };
                 place.offset = place.offset.wrapping_add_signed(offset);
             }
         }

@@ -29,7 +29,14 @@ impl Kernel {
         let Some(small) = &self.small else {
             let kernel = self;
             // SAFETY: the caller's promise.
-            return unsafe { Launch { kernel, slots, scalars }.run() };
+            return unsafe {
+                Launch {
+                    kernel,
+                    slots,
+                    scalars,
+                }
+                .run()
+            };
         };
         let mut frame = MaybeUninit::uninit();
         let frame = Frame::first(&mut frame);
@@ -52,7 +59,13 @@ impl Kernel {
         unsafe {
             let Some(small) = &self.small else {
                 let (kernel, slots) = (self, frame.slots()[..slots].assume_init_ref());
-                return Launch { kernel, slots, scalars }.run().ok();
+                return Launch {
+                    kernel,
+                    slots,
+                    scalars,
+                }
+                .run()
+                .ok();
             };
             self.run_small(&small.program, frame, scalars);
         }
@@ -129,7 +142,10 @@ impl Launch<'_> {
         frame.set(base::STATES, scratch + kernel.states.1);
         frame.set(base::SCRATCH, scratch + kernel.states.1 + kernel.states.0);
         kernel.set_words(frame, self.scalars);
-        for (base, origin) in frame.bases[base::ACCESSES..].iter_mut().zip(&kernel.origins) {
+        for (base, origin) in frame.bases[base::ACCESSES..]
+            .iter_mut()
+            .zip(&kernel.origins)
+        {
             base.write(origin.among(self.slots));
         }
         body(frame, scratch);

@@ -101,17 +101,38 @@ impl Folding {
     /// The tile's own states, among those at its place.
     #[inline(always)]
     pub fn states(&self, place: *mut u8, frame: &Frame) -> *mut u8 {
-        place.wrapping_add(if self.fresh { 0 } else { frame.result * self.state_size })
+        place.wrapping_add(if self.fresh {
+            0
+        } else {
+            frame.result * self.state_size
+        })
     }
 
     /// # Safety
     /// The contract of [`fold::Loops`], for the tile's states and so many rows of items.
     #[inline(always)]
     pub unsafe fn run(&self, states: *mut u8, items: *const u8, rows: usize, frame: &Frame) {
-        let Self { width, pitch, fresh, ahead, .. } = *self;
+        let Self {
+            width,
+            pitch,
+            fresh,
+            ahead,
+            ..
+        } = *self;
         let (start, states) = (frame.item, self.states(states, frame));
         // SAFETY: the caller's promise.
-        unsafe { (self.run)(&fold::Matrix { items, rows, width, pitch, start, states, fresh, ahead }) }
+        unsafe {
+            (self.run)(&fold::Matrix {
+                items,
+                rows,
+                width,
+                pitch,
+                start,
+                states,
+                fresh,
+                ahead,
+            })
+        }
     }
 }
 
@@ -141,7 +162,9 @@ impl Frame {
     /// Where a small step has its slots.
     #[inline(always)]
     pub fn slots(&mut self) -> &mut [MaybeUninit<usize>; pattern::MOST] {
-        self.bases.last_chunk_mut().expect("they are the last bases")
+        self.bases
+            .last_chunk_mut()
+            .expect("they are the last bases")
     }
 
     #[inline(always)]
@@ -174,8 +197,14 @@ impl Program {
                     _ if !due(each) => {}
                     Kind::Map(run) => run(&each.operands, frame.bases()),
                     Kind::Fused(ref code) => code.run(&each.operands, frame.bases()),
-                    Kind::Fold(ref fold) => {
-                        fold.run(each.at(0, frame), each.at(1, frame), each.operands.rows, frame)
+                    Kind::Fold(ref fold) => fold.run(
+                        each.at(0, frame),
+                        each.at(1, frame),
+                        each.operands.rows,
+                        frame,
+                    ),
+                    Kind::Finish(finish) => {
+                        finish(each.at(1, frame), each.at(0, frame), each.operands.rows)
                     }
                     _ => each.run_other(frame),
                 }
@@ -204,11 +233,9 @@ impl Loop {
         unsafe {
             let at = |index: usize| self.at(index, frame);
             match &self.kind {
-                Kind::Map(_) | Kind::Fused(_) | Kind::Fold(_) => {}
+                Kind::Map(_) | Kind::Fused(_) | Kind::Fold(_) | Kind::Finish(_) => {}
                 Kind::Summing(summing) => summing.run(&self.operands, frame),
-                Kind::Streaming(streaming) => {
-                    streaming.run(&self.operands, frame.bases())
-                }
+                Kind::Streaming(streaming) => streaming.run(&self.operands, frame.bases()),
                 Kind::Copy(copier) => copier.run(at(1), at(0)),
                 &Kind::Stream(bytes, pitch) => {
                     for row in 0..len {
@@ -280,7 +307,6 @@ impl Loop {
                     });
                     flag_if(at(4), missed && checks > 1);
                 }
-                Kind::Finish(finish) => finish(at(1), at(0), len),
             }
         }
     }

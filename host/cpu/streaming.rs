@@ -29,6 +29,7 @@ impl Streaming {
             match role {
                 Role::Dense { .. } => *step = dtype.size(),
                 Role::Repeated { period: own, .. } => period = period.max(own),
+                Role::Transposed => return None,
             }
         }
         if width * steps[0] < 32 * LINE {
@@ -43,7 +44,10 @@ impl Streaming {
             })
             .filter(|code| code.spill_bytes() <= spill_bytes)
         };
-        let (middle, edge) = (compile(2 * PART, Output::Streamed)?, compile(PART, Output::Stored)?);
+        let (middle, edge) = (
+            compile(2 * PART, Output::Streamed)?,
+            compile(PART, Output::Stored)?,
+        );
         Some(Self {
             middle,
             edge,
@@ -54,6 +58,7 @@ impl Streaming {
 
     /// # Safety
     /// As for [`Code::run`] with the recipe and the width given to `new`, and for [`stream`].
+    /// Each row of the results follows the one before with no gap.
     pub unsafe fn run(&self, operands: &Operands, bases: Bases) {
         let (width, size) = (operands.width, self.steps[0]);
         // SAFETY: the caller's promise.
@@ -64,48 +69,60 @@ impl Streaming {
             rows: 1,
             ..*operands
         };
-        for _ in 0..operands.rows {
-            let from = |start: usize| -> [usize; PLACES] {
-                array::from_fn(|at| row[at] + start * self.steps[at])
-            };
-            let head = row[0].wrapping_neg() % LINE / size;
-            let middle = match head % self.period {
-                0 => head..width - (width - head) % PART,
-                _ => 0..0,
-            };
-            // The last line is shared with the next row, so it has to be read.
-            if !(row[0] + width * size).is_multiple_of(LINE) {
-                prefetch((row[0] + width * size) as *const u8);
-            }
-            // SAFETY: the caller's promise. Each range is within the row, starts at a multiple of
-            // the period, and has a width that its code is for; and the middle starts a line.
-            unsafe {
-                if !middle.is_empty() {
-                    one.width = middle.len();
-                    self.middle.run(&one, from(middle.start).as_ptr());
+        // The last part of a row and then the first of the next, whose ends make whole lines
+        // together. So many elements of the former are yet to be written.
+        let (mut seam, mut waiting) = (MaybeUninit::<[u64; 2 * PART]>::uninit(), 0);
+        let join = seam.as_mut_ptr().cast::<u8>().wrapping_add(PART * size);
+        // The last line is shared with the next tile, so it has to be read.
+        let end = row[0] + operands.rows * width * size;
+        if !end.is_multiple_of(LINE) {
+            prefetch(end as *const u8);
+        }
+        // SAFETY: the caller's promise. Each range is within its row, starts at a multiple of the
+        // period, and has a width that its code is for; and a middle starts a line.
+        unsafe {
+            // Writes the elements from some before the join to some after, which goes to an address.
+            let write = |before: usize, after: usize, to: usize| {
+                let (from, to) = (join.sub(before * size), (to - before * size) as *mut u8);
+                if before + after > 0 {
+                    stream(from, to, (before + after) * size);
                 }
-                one.width = PART;
-                let edge = |start: usize, len: usize| {
-                    let mut results = MaybeUninit::<[u64; PART]>::uninit();
-                    let (first, results) =
-                        (start.min(width - PART), results.as_mut_ptr().cast::<u8>());
-                    let mut part = from(first);
-                    part[0] = results as usize;
-                    self.edge.run(&one, part.as_ptr());
-                    stream(
-                        results.add((start - first) * size),
-                        (row[0] + start * size) as *mut u8,
-                        len * size,
-                    );
+            };
+            for _ in 0..operands.rows {
+                let mut run = |code: &Code, start: usize, len: usize, to: *mut u8| {
+                    let mut part: [usize; PLACES] =
+                        array::from_fn(|at| row[at] + start * self.steps[at]);
+                    (part[0], one.width) = (to as usize, len);
+                    code.run(&one, part.as_ptr());
                 };
-                if middle.start > 0 {
-                    edge(0, middle.start);
+                let head = row[0].wrapping_neg() % LINE / size;
+                let done = if head.is_multiple_of(self.period) {
+                    let middle = (width - head) / PART * PART;
+                    if head > 0 {
+                        run(&self.edge, 0, PART, join);
+                    }
+                    run(
+                        &self.middle,
+                        head,
+                        middle,
+                        (row[0] + head * size) as *mut u8,
+                    );
+                    write(waiting, head, row[0]);
+                    head + middle
+                } else {
+                    for start in (0..width / PART).map(|part| part * PART) {
+                        run(&self.edge, start, PART, join);
+                        write(std::mem::take(&mut waiting), PART, row[0] + start * size);
+                    }
+                    width / PART * PART
+                };
+                waiting = width - done;
+                if waiting > 0 {
+                    run(&self.edge, width - PART, PART, join.sub(PART * size));
                 }
-                (middle.end..width)
-                    .step_by(PART)
-                    .for_each(|start| edge(start, PART.min(width - start)));
+                row = array::from_fn(|at| row[at].wrapping_add_signed(operands.pitches[at]));
             }
-            row = array::from_fn(|at| row[at].wrapping_add_signed(operands.pitches[at]));
+            write(waiting, 0, end);
         }
     }
 }

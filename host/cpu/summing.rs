@@ -30,17 +30,26 @@ impl Summing {
         let (bases, mut sums) = (frame.bases(), [MaybeUninit::<f32>::uninit(); SUMS]);
         // SAFETY: the caller's promise. The loop sets a sum for each of its rows, which are few.
         unsafe {
-            self.code.run_summing(operands, bases, sums.as_mut_ptr().cast());
+            self.code
+                .run_summing(operands, bases, sums.as_mut_ptr().cast());
             // One by one, as they were just written.
             let sum = |row: usize| sums.as_ptr().add(row).cast::<f32>().read_volatile();
             let states = operands.places[STATES].address(bases);
             if !(0..operands.rows).all(|row| sum(row).is_finite()) {
-                self.storing.iter().for_each(|code| code.run(operands, bases));
+                self.storing
+                    .iter()
+                    .for_each(|code| code.run(operands, bases));
                 let items = operands.places[0].address(bases);
                 return self.fold.run(states, items, self.rows, frame);
             }
             let states = self.fold.states(states, frame).cast::<f64>();
-            let start = |row: usize| if self.fold.fresh { 0.0 } else { *states.add(row) };
+            let start = |row: usize| {
+                if self.fold.fresh {
+                    0.0
+                } else {
+                    *states.add(row)
+                }
+            };
             let add = |total: f64, row: usize| <Sum as Reducer<f32>>::merge(total, sum(row).into());
             if self.rows == 1 {
                 states.write((0..operands.rows).fold(start(0), add));

@@ -2,7 +2,7 @@
 //!
 //! A reduction's cuts depend on the step alone, so neither the threads nor the processor change its bits.
 
-use super::compile::{fits_one_loop, is_absorbed, stores_directly};
+use super::compile::{fits_one_loop, is_absorbed, stores_directly, walks_squares};
 use super::jit;
 use crate::plan::{Access, Action, DimSet, Instruction, Step};
 use evenkeel_kernels::reduce::{BATCH, Fold};
@@ -22,8 +22,9 @@ pub(super) const SHORTEST_ROW: usize = 16;
 const TASK_WORK: usize = 3 << 16;
 /// Tasks grow so that there are about this many at most.
 const TASKS: usize = 128;
-/// An operand of this many bytes is likely not in the last cache.
+/// An operand of this many bytes is likely not in the last cache, and one of this many not in L2.
 const FETCHED_BYTES: usize = 8 << 20;
+const FAR_BYTES: usize = 1 << 20;
 /// The rows that a column reduction takes at a time.
 const COLUMN_ROWS: usize = 8;
 /// The most results that a task accumulates.
@@ -35,6 +36,8 @@ const SHARING: usize = 64;
 /// The rows of a transposed operand that a task copies into the cache at once, if the operand is
 /// likely in the last cache and if not: memory wants longer reads.
 const STAGED_ROWS: [usize; 2] = [32, 128];
+/// The elements of a transposed operand that is likely not.
+const LONG_READS: usize = 1 << 21;
 
 pub(super) struct Tiling {
     /// The dimensions of a tile's values, outermost first.
@@ -50,8 +53,8 @@ pub(super) struct Tiling {
     pub staged: Vec<(usize, usize)>,
     /// Whether those copies have gaps between their rows.
     pub pads_rows: bool,
-    /// The accesses that are read in order, and are large enough to be worth asking for ahead.
-    pub fetched: Vec<usize>,
+    /// The accesses that are read in order from beyond L2, and whether from beyond the last cache.
+    pub fetched: Vec<(usize, bool)>,
 }
 
 /// Multiplies a box's extents along `dims`, innermost first, until it has grown about `factor` times.
@@ -86,13 +89,14 @@ fn inner_run(step: &Step, dims: DimSet) -> DimSet {
         .fold(0, |set, dim| set | 1 << dim)
 }
 
-fn fetched(step: &Step) -> Vec<usize> {
-    let in_order = |access: &Access| {
-        step.is_flat(access, step.all())
-            && step.size(step.all()).saturating_mul(access.dtype.size()) >= FETCHED_BYTES
-    };
+fn fetched(step: &Step) -> Vec<(usize, bool)> {
     let load = |instruction: &Instruction| match instruction.action {
-        Action::Load(access) if in_order(&step.accesses[access]) => Some(access),
+        Action::Load(access) if step.is_flat(&step.accesses[access], step.all()) => {
+            let bytes = step
+                .size(step.all())
+                .saturating_mul(instruction.dtype.size());
+            (bytes >= FAR_BYTES).then_some((access, bytes >= FETCHED_BYTES))
+        }
         _ => None,
     };
     step.code.iter().filter_map(load).collect()
@@ -134,7 +138,17 @@ impl Tiling {
             (reduced, kept)
         };
         let layout: Vec<usize> = step.each(outer).chain(step.each(inner)).collect();
-        let tile = tile(step, by_rows, streams);
+        let by_squares = !streams && step.size(step.all()) < LONG_READS && walks_squares(step);
+        let tile = match step.dims[..] {
+            [rows, width] if by_squares => {
+                let width = width.min(TILE_BYTES);
+                vec![
+                    rows.min((TILE_BYTES / width).next_multiple_of(jit::SQUARE)),
+                    width,
+                ]
+            }
+            _ => tile(step, by_rows, streams),
+        };
         let mut tiling = Self {
             order: step.each(step.all()).collect(),
             layout,
@@ -147,7 +161,7 @@ impl Tiling {
         };
         step.each(undivided)
             .for_each(|dim| tiling.task[dim] = step.dims[dim]);
-        if undivided == 0 && by_rows {
+        if undivided == 0 && by_rows && !by_squares {
             tiling.stage(step);
         }
         if tiling.staged.is_empty() {
@@ -182,7 +196,7 @@ impl Tiling {
                 if self.pads_rows && step.reduced != 0 {
                     self.tile[dim] = 1;
                 }
-                let rows = STAGED_ROWS[usize::from(step.size(step.all()) >= 1 << 21)];
+                let rows = STAGED_ROWS[usize::from(step.size(step.all()) >= LONG_READS)];
                 self.task[dim] = rows.next_multiple_of(self.tile[dim]).min(step.dims[dim]);
                 self.staged.push((access, dim));
             }
@@ -265,8 +279,8 @@ fn tile_elements(step: &Step, by_rows: bool, streams: bool) -> usize {
         .collect();
     let is_fold = |i: &&Instruction| matches!(i.action, Action::Reduce(_));
     let (folds, items) = (step.code.iter().filter(is_fold).count(), step.size(reduced));
-    let is_broadcast = broadcasts_all(step)
-        && loops.iter().filter(|&&varies| varies == all).count() <= 1;
+    let is_broadcast =
+        broadcasts_all(step) && loops.iter().filter(|&&varies| varies == all).count() <= 1;
     let bytes = match (loops.len(), folds) {
         _ if reduced != 0 && items < LANES => TILE_BYTES,
         (1, 0) if !fits_one_loop(step) => TILE_BYTES,
@@ -315,9 +329,17 @@ fn tile(step: &Step, by_rows: bool, streams: bool) -> Vec<usize> {
     };
     if by_rows {
         let shares = shares_operands(step);
-        let width = if shares { elements.min(BATCH) } else { elements };
+        let width = if shares {
+            elements.min(BATCH)
+        } else {
+            elements
+        };
         grow(step, &mut tile, reduced, width);
-        let items = if shares { size(step, &tile, reduced) } else { items };
+        let items = if shares {
+            size(step, &tile, reduced)
+        } else {
+            items
+        };
         grow(step, &mut tile, kept, (elements / items).min(results));
     } else if whole {
         grow(

@@ -108,12 +108,12 @@ pub(crate) unsafe fn evaluate_again<R>(
     let plan = unsafe { &*WORKSPACE.try_with(again).ok()?? };
     let (mut frame, mut scalars) = (MaybeUninit::uninit(), [MaybeUninit::uninit(); MOST]);
     let frame = Frame::first(&mut frame);
-    let (inputs, scalars) = (plan.pattern.as_ref()?).gather(root, frame.slots(), &mut scalars)?;
+    let (pattern, bytes) = plan.pattern.as_ref()?;
+    let (inputs, scalars) = pattern.gather(root, frame.slots(), &mut scalars)?;
     // SAFETY: the pattern matched, and has set the inputs' slots. It exists only
     // for a plan with one output, whose buffers' slots fit too. The rest is as in `Runtime::execute`.
     unsafe {
-        let bytes = (plan.simple).unwrap_or_else(|| plan.buffers[plan.outputs[0]]);
-        let (result, address) = output(bytes)?;
+        let (result, address) = output(*bytes as u128)?;
         if plan.simple.is_none() {
             return run_again(plan, frame.slots(), (inputs, address), scalars).then_some(result);
         }

@@ -114,24 +114,25 @@ impl Pool {
     /// The address of `bytes` uninitialised bytes. If memory is short, it empties the pool and retries.
     #[inline(always)]
     pub fn take(&self, backend: &impl Backend, bytes: u128) -> Result<usize, Box<Error>> {
-        if (1..=SMALL as u128).contains(&bytes) && !self.poison.load(Relaxed) {
+        if (1..=SMALL as u128).contains(&bytes) {
             let ((class, size), turn) = (small_class_of(bytes as usize), Turn::new());
             if let Some(address) = self.take_spare(&turn, class) {
                 turn.add(&self.allocated, size as i64);
-                return Ok(address);
+                drop(turn);
+                return self.reuse(backend, address, size);
             }
         }
-        self.take_any(backend, bytes)
+        self.take_listed(backend, bytes)
     }
 
     #[inline(always)]
     fn take_spare(&self, turn: &Turn, class: usize) -> Option<usize> {
-        let spare = self.spares.get(class)?.iter().find(|spare| spare.get() != 0)?;
+        let spare = self.spares[class].iter().find(|spare| spare.get() != 0)?;
         Some(turn.swap(spare, 0) as usize).filter(|&address| address != 0)
     }
 
     #[inline(never)]
-    fn take_any(&self, backend: &impl Backend, bytes: u128) -> Result<usize, Box<Error>> {
+    fn take_listed(&self, backend: &impl Backend, bytes: u128) -> Result<usize, Box<Error>> {
         let exhausted = || Error::OutOfMemory {
             device: backend.to_string(),
             bytes,
@@ -140,10 +141,6 @@ impl Pool {
             return Ok(EMPTY);
         }
         let (class, size) = class_of(isize::try_from(bytes).map_err(|_| exhausted())? as usize);
-        let spare = self.take_spare(&Turn::new(), class);
-        if let Some(address) = spare {
-            return self.hand_out(backend, address, size, true);
-        }
         let mut state = self.state.lock();
         let recycled = state.classes.get_mut(class).and_then(VecDeque::pop_back);
         let address = match &recycled {
@@ -160,19 +157,23 @@ impl Pool {
         };
         state.held += size;
         drop(state);
-        self.hand_out(backend, address, size, recycled.is_some())
+        self.allocated.add(size as i64);
+        match recycled {
+            Some(_) => self.reuse(backend, address, size),
+            None => Ok(address),
+        }
     }
 
+    /// Hands out a block that has been used before.
     #[inline(always)]
-    fn hand_out(
+    fn reuse(
         &self,
         backend: &impl Backend,
         address: usize,
         size: usize,
-        recycled: bool,
     ) -> Result<usize, Box<Error>> {
-        self.allocated.add(size as i64);
-        if recycled && self.poison.load(Relaxed) {
+        if self.poison.load(Relaxed) {
+            std::hint::cold_path();
             // SAFETY: the block is of that size, and is no longer anyone else's.
             unsafe {
                 backend

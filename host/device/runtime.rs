@@ -74,8 +74,8 @@ pub(super) struct Compiled<K> {
     pub flag: Option<usize>,
     /// If it is one step, and its one buffer is its output, the bytes of that.
     pub simple: Option<u128>,
-    /// That of its one root, if it runs on the host and is small.
-    pub pattern: Option<Pattern>,
+    /// That of its one root, and the bytes of its output, if it runs on the host and is small.
+    pub pattern: Option<(Pattern, usize)>,
 }
 
 pub(super) struct Stage<K> {
@@ -154,8 +154,10 @@ impl<B: Backend> Runtime<B> {
         let compiled = Arc::new(Compiled {
             key: tape.key[..].into(),
             pattern: match (roots, &outputs[..]) {
-                ([root], [_]) if B::IS_HOST && inputs + plan.buffers.len() <= pattern::MOST => {
-                    Pattern::new(root)
+                ([root], &[output])
+                    if B::IS_HOST && inputs + plan.buffers.len() <= pattern::MOST =>
+                {
+                    Pattern::new(root).zip(plan.buffers[output].try_into().ok())
                 }
                 _ => None,
             },

@@ -171,7 +171,8 @@ impl Draft {
         // Being ready to drop it would keep it out of registers.
         let (kind, below, shape) = (ManuallyDrop::new(kind), inputs.as_ref(), self.parts().0);
         let (rank, count) = (shape.rank() as u64, below.len());
-        let code = u64::from(kind.code()) | (dtype as u64) << 21 | rank << 25 | (count as u64) << 29;
+        let code =
+            u64::from(kind.code()) | (dtype as u64) << 21 | rank << 25 | (count as u64) << 29;
         let hash = (inherited.hash ^ code ^ shape.packed().word().rotate_left(31))
             .wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let data = || below.first()?.buffer().map(Buffer::address);

@@ -5,7 +5,6 @@
 
 use super::node::{Inherited, Kind, Node};
 use crate::counter::{Counter, Turn};
-use crate::device::Buffer;
 use crate::{Error, Shape, Site};
 use evenkeel_kernels::DType;
 use std::cell::Cell;

@@ -94,3 +94,32 @@ fn no_count_is_lost_when_a_second_thread_comes() -> std::process::ExitCode {
         assert_eq!(cpu.stats().bytes_held, 0);
     })
 }
+
+/// Each of these differs from the one before only in what a plan's hash leaves out.
+#[test]
+fn a_recent_plan_is_not_taken_for_a_lookalike() {
+    let cpu = Device::cpu();
+    let (x, y) = (vector(&cpu, &[1, 2, 3, 4]), vector(&cpu, &[10, 20, 30, 40]));
+    let (p, q) = (&x + 1, &x + 100);
+    let square = x.reshape([2, 2]);
+    let cases: [(Expr<i32>, &[i32]); 12] = [
+        (&x * &y, &[10, 40, 90, 160]),
+        (&x * &x, &[1, 4, 9, 16]),
+        (&p * &q, &[202, 306, 412, 520]),
+        (&p * &p, &[4, 9, 16, 25]),
+        (3 - &x, &[2, 1, 0, -1]),
+        (&x - 3, &[-2, -1, 0, 1]),
+        (p.slice(s![..2]), &[2, 3]),
+        (p.slice(s![2..]), &[4, 5]),
+        (square.transpose(), &[1, 3, 2, 4]),
+        (square.slice(s![..;-1]), &[3, 4, 1, 2]),
+        (x.take(0, vector(&cpu, &[3, 0])), &[4, 1]),
+        (y.take(0, vector(&cpu, &[1, 1])), &[20, 20]),
+    ];
+    for (expr, expected) in cases.iter().chain(cases.iter().rev()) {
+        for _ in 0..2 {
+            assert_eq!(expr.eval().unwrap().to_vec().unwrap(), *expected);
+        }
+    }
+    assert!(x.take(0, vector(&cpu, &[3, 4])).eval().is_err());
+}

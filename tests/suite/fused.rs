@@ -1,6 +1,6 @@
 //! Expressions that press on the limits of the CPU's compiled loops, against plain loops.
 
-use evenkeel::{Array, Device, Element, Expr, Result, bf16, concat, f16, s, uniform, where_};
+use evenkeel::{Array, Device, Element, Expr, Result, bf16, concat, f16, keep, s, uniform, where_};
 
 use crate::harness::{array, assert_values, run_child, vector};
 use crate::shortcuts::values;
@@ -11,6 +11,9 @@ on_each_device!(
     more_live_masks_than_registers,
     more_scalars_and_columns_than_places,
     short_patterns_repeat_along_rows,
+    a_loop_sums_its_own_results,
+    a_loop_that_sums_may_overflow_on_the_way,
+    a_loop_transposes_one_operand,
 );
 
 fn each<T>(len: usize, value: impl Fn(usize) -> T) -> Vec<T> {
@@ -133,6 +136,107 @@ fn short_patterns_repeat_along_rows(device: &Device) {
     of::<i64>(device);
 }
 
+/// Small whole numbers, whose sums are exact in any order.
+fn whole(len: usize, seed: usize) -> Vec<f32> {
+    each(len, |at| ((at * 37 + seed * 11) % 23) as f32 - 9.0)
+}
+
+/// Widths with each number of vectors after the blocks, and rows of one batch and of several.
+fn a_loop_sums_its_own_results(device: &Device) -> Result<()> {
+    let widths = [
+        97, 112, 113, 128, 129, 160, 191, 515, 1024, 1025, 2048, 5001,
+    ];
+    for width in widths
+        .into_iter()
+        .step_by(if device.is_cuda() { 5 } else { 1 })
+    {
+        for rows in [1, 3, 45] {
+            let (a, row, column) = (whole(rows * width, 1), whole(width, 2), whole(rows, 3));
+            let (x, r) = (array(device, &a, &[rows, width]), vector(device, &row));
+            let c = array(device, &column, &[rows, 1]);
+            let check = |items: Expr<f32>, item: &dyn Fn(usize, usize) -> f32| {
+                let sums = each(rows, |i| (0..width).fold(0.0, |sum, j| sum + item(i, j)));
+                assert_values(&items.sum(1), &sums);
+                assert_values(&items.sum(..), &[sums.iter().fold(0.0, |a, b| a + b)]);
+                let rest = each(rows * width, |at| {
+                    item(at / width, at % width) - sums[at / width]
+                });
+                assert_values(&(&items - items.sum(keep(1))), &rest);
+            };
+            check(&x * 2.0 + 1.0, &|i, j| a[i * width + j] * 2.0 + 1.0);
+            check(&x - &r + &c, &|i, j| a[i * width + j] - row[j] + column[i]);
+            check(where_(c.less(&r), &r, 0.0) + &c, &|i, j| {
+                column[i] + if column[i] < row[j] { row[j] } else { 0.0 }
+            });
+        }
+    }
+    Ok(())
+}
+
+fn a_loop_that_sums_may_overflow_on_the_way(device: &Device) {
+    for (rows, width) in [(1, 3072), (5, 200)] {
+        let mut data = vec![0f32; rows * width];
+        let last = &mut data[(rows - 1) * width..];
+        (last[width - 40], last[width - 24]) = (f32::MAX, f32::MAX);
+        (last[width - 39], last[width - 23]) = (-f32::MAX, -f32::MAX / 2.0);
+        let mut sums = vec![0.0; rows];
+        sums[rows - 1] = f32::MAX / 2.0;
+        let items = array(device, &data, &[rows, width]) * 1.0;
+        assert_values(&items.sum(1), &sums);
+        let shares = each(data.len(), |at| data[at] / sums[at / width]);
+        assert_values(&(&items / items.sum(keep(1))), &shares);
+    }
+}
+
+/// Sides that are whole squares, that overlap, and that are too short for one.
+fn a_loop_transposes_one_operand(device: &Device) -> Result<()> {
+    let sides = [
+        (16, 16),
+        (32, 48),
+        (31, 47),
+        (15, 64),
+        (61, 300),
+        (301, 90),
+        (35, 5000),
+    ];
+    for (rows, width) in sides
+        .into_iter()
+        .step_by(if device.is_cuda() { 3 } else { 1 })
+    {
+        let len = rows * width;
+        let (a, b) = (each(len, |at| at as f32), values(len, 2));
+        let (row, column) = (values(width, 3), values(rows, 4));
+        let (x, y) = (
+            array(device, &a, &[width, rows]),
+            array(device, &b, &[rows, width]),
+        );
+        let (r, c) = (vector(device, &row), array(device, &column, &[rows, 1]));
+        let (t, across) = (x.transpose(), |at: usize| a[at % width * rows + at / width]);
+        assert_values(&(&y - &t), &each(len, |at| b[at] - across(at)));
+        let mixed =
+            |at: usize| (across(at) * row[at % width] - column[at / width]) * across(at) + 0.5;
+        assert_values(&((&t * &r - &c) * &t + 0.5), &each(len, mixed));
+        assert_values(
+            &(&t * 0.01).less(&y),
+            &each(len, |at| across(at) * 0.01 < b[at]),
+        );
+        assert_values(&t.cast(), &each(len, |at| f16::from_f32(across(at))));
+        let reversed = x.slice(s![..;-1]).transpose();
+        let expected = each(len, |at| {
+            b[at] + across(at / width * width + width - 1 - at % width)
+        });
+        assert_values(&(&y + reversed), &expected);
+        let mut target = Array::full(device, 7f32, [rows, width + 3])?;
+        target.assign(s![.., 3..], &y - &t)?;
+        let stored = |at: usize| match at % (width + 3) {
+            ..3 => 7.0,
+            _ => b[at - 3 * (at / (width + 3) + 1)] - across(at - 3 * (at / (width + 3) + 1)),
+        };
+        assert_values(&target, &each(rows * (width + 3), stored));
+    }
+    Ok(())
+}
+
 /// Results this large bypass the cache. Their rows start at each place in a line.
 #[test]
 fn large_results_with_ragged_rows() -> Result<()> {
@@ -173,6 +277,8 @@ fn all_of_that_with_avx2() {
         "more_live_masks_than_registers::cpu",
         "more_scalars_and_columns_than_places::cpu",
         "short_patterns_repeat_along_rows::cpu",
+        "a_loop_sums_its_own_results::cpu",
+        "a_loop_transposes_one_operand::cpu",
         "large_results_with_ragged_rows",
     ] {
         run_child(
@@ -193,9 +299,24 @@ fn no_level_changes_the_order_of_a_fused_sum() -> Result<()> {
             let sums = concat([y.sum(0), y.sum(1), y.sum(..).reshape([1])], 0);
             println!("sums {:?}", sums.to_vec()?);
         }
+        let widths = (97..=161)
+            .step_by(8)
+            .chain([3, 12, 20, 33, 515, 1024, 2048, 5001]);
+        for (rows, width) in widths.map(|width| (45, width)).chain([(1, 70_001)]) {
+            let x = (uniform::<f32>(&Device::cpu(), 1, [rows, width]) - 0.5).eval()?;
+            let (row, column) = (x.slice(s![0]), x.slice(s![.., ..1]));
+            let (y, outer) = (x.sigmoid() - 0.5, (row * column).eval()?);
+            let (whole, across) = (
+                y.sum(..).reshape([1]),
+                (x.slice(s![0]) * x.slice(s![.., ..1])).sum(1),
+            );
+            let sums = [y.sum(1), y.sum(0), whole, across, outer.sum(0), x.var(1, 0)];
+            let sums: Result<Vec<_>> = sums.iter().map(Expr::to_vec).collect();
+            println!("sums {:?} {:?}", sums?, x.softmax(1).to_vec()?);
+        }
         return Ok(());
     }
-    let [baseline, best] = ["baseline", "avx512"].map(|level| {
+    let [baseline, avx2, best] = ["baseline", "avx2", "avx512"].map(|level| {
         let test = concat!(
             module_path!(),
             "::no_level_changes_the_order_of_a_fused_sum"
@@ -204,6 +325,6 @@ fn no_level_changes_the_order_of_a_fused_sum() -> Result<()> {
         let sums = printed.lines().filter(|line| line.contains("sums ["));
         sums.map(str::to_owned).collect::<Vec<_>>()
     });
-    assert!(baseline.len() == 3 && baseline == best);
+    assert!(baseline.len() == 21 && baseline == avx2 && baseline == best);
     Ok(())
 }

@@ -1,14 +1,18 @@
 //! Data and shapes on each side of the CPU's quick paths, against plain loops.
 
-use evenkeel::{Array, Device, Expr, Result, where_};
+use evenkeel::{Array, Device, Expr, Result, s, where_};
 
 use crate::harness::{array, assert_close, assert_fails, assert_values, vector};
+use crate::model::term::broadcast;
 
 on_each_device!(
     broadcast_rows_of_any_width,
     paired_operations_round_one_by_one,
     a_select_keeps_the_sign_of_its_zero,
     counts_do_not_carry,
+    columns_of_any_width_and_height,
+    short_rows_of_any_width,
+    shapes_on_each_side_of_one_word,
     a_sum_of_negative_zeros_is_zero,
     no_order_of_ties_breaks_the_bound_on_sums,
     one_column_may_overflow_on_the_way,
@@ -91,11 +95,95 @@ fn a_select_keeps_the_sign_of_its_zero(device: &Device) {
 }
 
 fn counts_do_not_carry(device: &Device) -> Result<()> {
-    for len in [5, 8, 9, 255, 256, 1023, 1024, 1025, 2055] {
+    for len in [5, 8, 9, 97, 255, 256, 1023, 1025, 8192, 8193, 8255, 16_449] {
+        let set: Vec<_> = (0..len).map(|at| at * at % 7 < 2).collect();
+        let count = set.iter().filter(|&&set| set).count() as i64;
+        assert_values(&vector(device, &set).sum(..), &[count]);
         assert_eq!(
             Array::full(device, true, [len])?.sum(..).item()?,
             len as i64
         );
+    }
+    Ok(())
+}
+
+fn columns_of_any_width_and_height(device: &Device) {
+    let widths = [2, 3, 7, 8, 9, 15, 16, 17, 33, 128, 129, 1030];
+    for width in widths
+        .into_iter()
+        .step_by(if device.is_cuda() { 5 } else { 1 })
+    {
+        for rows in [2, 15, 16, 17, 64, 65, 341, 1024, 1025] {
+            let item = |at: usize| (at * 37 % 101) as f32 - 40.0;
+            let x = array(
+                device,
+                &(0..rows * width).map(item).collect::<Vec<_>>(),
+                &[rows, width],
+            );
+            let sum = |column| (0..rows).fold(0.0, |sum, row| sum + item(row * width + column));
+            let sums: Vec<_> = (0..width).map(sum).collect();
+            assert_values(&x.sum(0), &sums);
+            // Several tiles add to the same states.
+            assert_values(&(&x * 1.0).sum(0), &sums);
+            assert_values(&x.slice(s![.., 1..]).sum(0), &sums[1..]);
+        }
+    }
+}
+
+fn short_rows_of_any_width(device: &Device) {
+    for width in (8..=97).step_by(if device.is_cuda() { 44 } else { 1 }) {
+        let data: Vec<_> = (0..11 * width)
+            .map(|at| (at * 37 % 101) as f32 - 40.0)
+            .collect();
+        let x = array(device, &data, &[11, width]);
+        let folded = |how: fn(f32, f32) -> f32| -> Vec<f32> {
+            (data.chunks(width))
+                .flat_map(|row| row.iter().copied().reduce(how))
+                .collect()
+        };
+        assert_values(&x.sum(1), &folded(|a, b| a + b));
+        assert_values(&x.max(1), &folded(f32::max));
+        assert_values(&x.nanmin(1), &folded(f32::min));
+    }
+}
+
+/// A shape of at most four axes, each under 2^15, is kept in one word.
+fn shapes_on_each_side_of_one_word(_: &Device) -> Result<()> {
+    const SIZES: [usize; 6] = [0, 1, 2, 32766, 32767, 32768];
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut shapes: Vec<Vec<usize>> = vec![vec![32766; 4], vec![1; 4]];
+    for rank in (0..150).map(|at| at % 6) {
+        // A fifth long axis could overflow.
+        shapes.push(
+            (0..rank)
+                .map(|axis| SIZES[rng.usize(..if axis == 4 { 3 } else { 6 })])
+                .collect(),
+        );
+    }
+    for a in &shapes {
+        let x = Expr::<f32>::placeholder(a);
+        for axis in 0..=a.len() {
+            let expanded = [&a[..axis], &[1], &a[axis..]].concat();
+            assert_eq!(x.expand_dims(axis).infer_shape()?, expanded);
+            assert_eq!(x.expand_dims(axis).sum(axis).infer_shape()?, *a);
+            if axis < a.len() {
+                assert_eq!(
+                    x.sum(axis).infer_shape()?,
+                    [&a[..axis], &a[axis + 1..]].concat()
+                );
+            }
+        }
+        for b in &shapes {
+            let fits = |shape: &Vec<usize>| {
+                let times = |size: isize, &dim: &usize| size.checked_mul(dim.max(1) as isize);
+                shape.iter().try_fold(1, times).is_some()
+            };
+            let shape = (&x + Expr::placeholder(b)).infer_shape();
+            assert_eq!(
+                shape.ok().map(|shape| shape.to_vec()),
+                broadcast(a, b).filter(fits)
+            );
+        }
     }
     Ok(())
 }
@@ -145,7 +233,7 @@ fn no_order_of_ties_breaks_the_bound_on_sums(device: &Device) -> Result<()> {
 }
 
 fn one_column_may_overflow_on_the_way(device: &Device) -> Result<()> {
-    for (rows, width) in [(4, 3), (72, 40), (1100, 3)] {
+    for (rows, width) in [(4, 3), (40, 40), (72, 40), (340, 3), (1100, 3)] {
         let mut data = vec![1f32; rows * width];
         for row in 0..rows {
             data[row * width + 1] = if row < rows / 2 { f32::MAX } else { -f32::MAX };
@@ -163,14 +251,15 @@ fn one_column_may_overflow_on_the_way(device: &Device) -> Result<()> {
 }
 
 fn a_large_mean_does_not_spoil_a_variance(device: &Device) -> Result<()> {
+    const LEN: usize = 9000;
     for mean in [0.0, 1e3, 4e3, 1e5, 1e7] {
-        let data: Vec<f32> = values(2000, 1).iter().map(|x| x + mean).collect();
-        let centre = data.iter().map(|&x| f64::from(x)).sum::<f64>() / 2000.0;
+        let data: Vec<f32> = values(LEN, 1).iter().map(|x| x + mean).collect();
+        let centre = data.iter().map(|&x| f64::from(x)).sum::<f64>() / LEN as f64;
         let square = |&x: &f32| (f64::from(x) - centre).powi(2);
-        let expected = data.iter().map(square).sum::<f64>() / 2000.0;
+        let expected = data.iter().map(square).sum::<f64>() / LEN as f64;
         let x = vector(device, &data);
         assert_close(x.var(.., 0).item()?, expected, 7e-8);
-        let columns = x.expand_dims(1).broadcast_to([2000, 9]).eval()?;
+        let columns = x.expand_dims(1).broadcast_to([LEN, 9]).eval()?;
         assert_close(columns.nanvar(0, 0).to_vec()?[8], expected, 7e-8);
     }
     Ok(())

@@ -33,6 +33,9 @@ struct Rows {
 impl Compiler<'_> {
     /// Computes an element-wise instruction, with those before it that can share its loop.
     pub(super) fn map(&mut self, index: usize, destination: Option<Place>) -> Place {
+        if let Some(place) = self.map_by_squares(index, destination) {
+            return place;
+        }
         let fused = self.fused(index);
         let (kind, rows, recipe) = match fused {
             Some((kind, rows, recipe)) => (kind, rows, Some(recipe)),

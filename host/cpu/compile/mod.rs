@@ -6,10 +6,12 @@
 mod fused;
 mod maps;
 mod registers;
+mod squares;
 mod strides;
 mod sums;
 
 pub(super) use fused::{fits_one_loop, is_absorbed, stores_directly};
+pub(super) use squares::walks_squares;
 
 use super::jit::Recipe;
 use super::program::{FIRST, Folding, Kind, Loop, Program, base};
@@ -25,7 +27,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 /// How many bytes ahead a loop asks for a large operand.
-const AHEAD: usize = 4096;
+const AHEAD: usize = 8192;
 
 type Strides = SmallVec<[isize; 6]>;
 
@@ -71,7 +73,7 @@ struct Compiler<'a> {
     /// Copies of values, each dense along some dimensions.
     copies: HashMap<(usize, DimSet), Place>,
     loops: Vec<Loop>,
-    /// That of the latest compiled loop.
+    /// That of the last loop, if it is compiled and stores its results as usual.
     recipe: Option<Recipe>,
     /// The bytes of each register. Until they are allocated, a scratch offset is an index here.
     registers: Vec<usize>,
@@ -145,24 +147,30 @@ impl Compiler<'_> {
 
     /// How many bytes ahead the next loop, of some cost, should ask for an operand, or 0.
     fn ahead(&self, place: Place, cost: u32) -> usize {
-        let Context { step, tiling, .. } = self.context;
+        let Context {
+            step,
+            tiling,
+            streams,
+            ..
+        } = self.context;
         let is_read = self
             .loops
             .iter()
             .any(|each| each.operands.places[1..].contains(&place));
-        match tiling
-            .fetched
-            .iter()
-            .find(|&access| place.base == base::ACCESSES + access)
-        {
-            // A quick fold of one row reads its two halves at once.
-            Some(_) if !is_read && cost <= 3 && step.kept() == 0 => AHEAD / 2,
-            Some(_) if !is_read => AHEAD,
+        let is_here = |(access, _): &&(usize, bool)| place.base == base::ACCESSES + access;
+        let Some(&(access, in_memory)) = tiling.fetched.iter().find(is_here) else {
+            return 0;
+        };
+        match (is_read, in_memory) {
             // This tile is in the cache by now, and a long loop has time to ask for the next.
-            Some(&access) if cost > 8 => {
-                (self.len(step.all()) * step.accesses[access].dtype.size()).next_multiple_of(AHEAD)
-            }
-            _ => 0,
+            (true, _) if cost > 8 => (self.len(step.all()) * step.accesses[access].dtype.size())
+                .next_multiple_of(AHEAD / 2),
+            (true, _) | (_, false) => 0,
+            // A quick fold of one row reads its two halves at once.
+            _ if cost <= 3 && step.kept() == 0 => AHEAD / 4,
+            // A quick loop over several operands keeps memory as busy as it can be.
+            _ if cost <= 16 && *streams && tiling.fetched.len() > 1 => 0,
+            _ => AHEAD,
         }
     }
 
@@ -173,6 +181,7 @@ impl Compiler<'_> {
         }; PLACES];
         places[..used.len()].copy_from_slice(used);
         let (pitches, width) = ([0; PLACES], 0);
+        self.recipe = None;
         let pushed = self.loops.push_mut(Loop {
             kind,
             operands: Operands {
@@ -329,7 +338,7 @@ impl Compiler<'_> {
             true => (loops.rows, step.kept(), step.reduced),
             false => (loops.columns, step.reduced, step.kept()),
         };
-        let (is_new, from) = (self.values[items].is_none(), self.value(items, None));
+        let from = self.value(items, None);
         let (place, (rows, width, pitch)) = match self.matrix(&from.strides, outer, inner) {
             Some(matrix) => (from.place, matrix),
             None => (
@@ -345,7 +354,7 @@ impl Compiler<'_> {
             fresh,
             ahead: self.ahead(place, instruction.cost()),
         };
-        if !(is_new && self.sum_in_last_loop(instruction, fold, [states, place], rows)) {
+        if !self.sum_in_last_loop(instruction, fold, [states, place], rows) {
             self.push(Kind::Fold(fold), &[states, place], rows, step.all());
         }
     }

@@ -11,7 +11,7 @@ use evenkeel_kernels::reduce::{BATCH, Fold};
 use evenkeel_kernels::simd::{Place, fold};
 
 impl Compiler<'_> {
-    /// Adds a fold of so many rows to the last loop, if that has just computed its items and can
+    /// Adds a fold of so many rows to the last loop, if that computes its items and can
     /// take it, and says whether it did.
     pub(super) fn sum_in_last_loop(
         &mut self,
@@ -51,7 +51,7 @@ impl Compiler<'_> {
                 match role {
                     Role::Dense { .. } => *pitch = (width * dtype.size()) as isize,
                     Role::Repeated { period, .. } if width.is_multiple_of(*period) => *pitch = 0,
-                    Role::Repeated { .. } => return false,
+                    _ => return false,
                 }
             }
         } else if (operands.rows, operands.width) != (count, width) {
@@ -71,11 +71,19 @@ impl Compiler<'_> {
             return false;
         };
         let storing = (!stored).then(|| compile(Output::Stored));
-        if storing.as_ref().is_some_and(|code| code.as_ref().is_none_or(|code| code.spill_bytes() > 0)) {
+        if storing
+            .as_ref()
+            .is_some_and(|code| code.as_ref().is_none_or(|code| code.spill_bytes() > 0))
+        {
             return false;
         }
         let storing = storing.flatten();
-        last.kind = Kind::Summing(Box::new(Summing { code, storing, fold, rows }));
+        last.kind = Kind::Summing(Box::new(Summing {
+            code,
+            storing,
+            fold,
+            rows,
+        }));
         last.operands = operands;
         true
     }

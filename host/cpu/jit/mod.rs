@@ -20,6 +20,8 @@ use smallvec::SmallVec;
 
 /// The most inputs of a loop. Its places are its results, its inputs, and room for spilled values.
 pub(super) const INPUTS: usize = PLACES - 2;
+/// The side of the squares that a loop transposes.
+pub(super) const SQUARE: usize = 16;
 /// The vectors in one turn of a loop.
 const BLOCK: usize = 4;
 
@@ -60,6 +62,9 @@ pub(super) enum Role {
     Dense { ahead: usize, fixed: bool },
     /// The same `period` elements over and over: other ones in each row, unless `fixed`.
     Repeated { period: usize, fixed: bool },
+    /// Its columns are contiguous, and its pitch is from one of those to the next. A loop has at most
+    /// one such input, of 4 bytes, and then has at least [`SQUARE`] rows and columns, and that many lanes.
+    Transposed,
 }
 
 /// How a row is cut into vectors. The last goes back over others, so that none is partial.

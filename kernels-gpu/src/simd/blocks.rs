@@ -49,13 +49,11 @@ macro_rules! tile_loops {
             unsafe {
                 let part = |at: usize, len: usize| slice::from_raw_parts_mut(output.add(at), len);
                 if LONG {
-                    let mut next = (0, if width < 32 { width } else { width / 32 * 32 });
-                    while next.1 > 0 {
-                        compute(part(next.0, next.1), next.0, $($input),*);
-                        next = match next.0 + next.1 {
-                            done if done == width => (0, 0),
-                            _ => (width - 32, 32),
-                        };
+                    // One call of `compute` is one copy of the body.
+                    let whole = if width < 32 { width } else { width / 32 * 32 };
+                    let parts = [(0, whole), (width.wrapping_sub(32), 32)];
+                    for &(at, len) in &parts[..1 + usize::from(whole < width)] {
+                        compute(part(at, len), at, $($input),*);
                     }
                     return;
                 }

@@ -1,16 +1,13 @@
 //! Reduction loops down columns, which share the lanes of a vector.
 
+use super::column_sums;
 #[cfg(doc)]
 use super::fold::Loops;
-use super::fold::{LANES, Matrix, reset};
+use super::fold::{LANES, Matrix, reset, sums_f32};
 use super::stretch::WIDE;
 use crate::reduce::{Combine, Items, Reducer, Term};
 use core::mem::MaybeUninit;
 use core::{array, slice};
-use fearless_simd::{f32x16, prelude::*};
-
-/// The most rows and columns that [`add_first`] takes. Its tree is then at most 13 deep.
-const SUMMED: (usize, usize) = (64, 1024);
 
 /// A few items of one column.
 #[derive(Clone, Copy)]
@@ -35,11 +32,6 @@ impl<T: Copy, const N: usize> Items<T> for Column<T, N> {
     }
 }
 
-/// Whether it is a sum of `f32`.
-const fn adds_first<R: Reducer<T>, T: Term>() -> bool {
-    matches!(R::COMBINES, Some(Combine::Add)) && T::IS_FLOAT && size_of::<T>() == 4
-}
-
 /// Merges `N` rows at a time into `states`, starting at `*row`, while that many remain.
 ///
 /// # Safety
@@ -62,7 +54,7 @@ unsafe fn descend<R: Reducer<T>, T: Term, const N: usize>(
         let mut all_sound = true;
         for (column, state) in states.iter_mut().enumerate() {
             // Attempts pay only on whole batches.
-            let (summary, sound) = match N == 8 && !adds_first::<R, T>() {
+            let (summary, sound) = match N == 8 && !sums_f32::<R, T>() {
                 true => R::attempt(items(column)),
                 false => (R::summarize(items(column)), true),
             };
@@ -84,99 +76,29 @@ unsafe fn descend<R: Reducer<T>, T: Term, const N: usize>(
     }
 }
 
-/// Merges the sum of each column, taken in `T`, into its state; or else changes nothing, and says so.
-/// That fills whole vectors with items, and spreads the cost of the wider states over many rows.
-///
-/// # Safety
-/// `matrix`'s items are as [`Loops`] requires, of `f32`, with at most [`SUMMED`] rows.
-/// They are as wide as `states`, and at least [`WIDE`].
-#[inline(always)]
-unsafe fn add_first<R: Reducer<T>, T: Term, S: Simd>(
-    states: &mut [R::State],
-    matrix: &Matrix,
-    simd: S,
-) -> bool {
-    let mut sums = MaybeUninit::<[f32x16<S>; SUMMED.1 / WIDE]>::uninit();
-    let (sums, width) = (sums.as_mut_ptr().cast::<f32x16<S>>(), states.len());
-    let (items, pitch, count) = (
-        matrix.items.cast::<f32>(),
-        matrix.pitch,
-        width.div_ceil(WIDE),
-    );
-    /// The vector of a row at some columns. The last goes back over others.
-    macro_rules! load {
-        ($row:expr, $vector:expr) => {{
-            let first = items
-                .offset(($row) as isize * pitch)
-                .add(($vector * WIDE).min(width - WIDE));
-            f32x16::load_array(simd, *first.cast())
-        }};
-    }
-    // SAFETY: only rows and columns of the matrix are read, each vector has a sum, which is set
-    // first, and `T` is `f32`.
-    let sums = unsafe {
-        for vector in 0..count {
-            let mut odd = f32x16::splat(simd, 0.0);
-            for row in matrix.rows / 8 * 8..matrix.rows {
-                odd += load!(row, vector);
-            }
-            sums.add(vector).write(odd);
-        }
-        for row in (0..matrix.rows / 8).map(|eights| 8 * eights) {
-            for vector in 0..count {
-                macro_rules! four {
-                    ($row:expr) => {
-                        (load!($row, vector) + load!($row + 1, vector))
-                            + (load!($row + 2, vector) + load!($row + 3, vector))
-                    };
-                }
-                *sums.add(vector) += four!(row) + four!(row + 4);
-            }
-        }
-        let last = **sums.add(count - 1);
-        sums.cast::<f32>()
-            .add(width - WIDE)
-            .cast::<[f32; WIDE]>()
-            .write(last);
-        slice::from_raw_parts(sums.cast::<T>(), width)
-    };
-    let mut all_sound = true;
-    for &sum in sums {
-        all_sound &= R::attempt(Column([sum])).1;
-    }
-    if all_sound {
-        for (state, &sum) in states.iter_mut().zip(sums) {
-            *state = R::merge(*state, R::summarize(Column([sum])));
-        }
-    }
-    all_sound
-}
-
 /// Merges each column into its state. Rows are `step` positions apart.
 ///
 /// # Safety
 /// The contract of [`Loops`].
 unsafe fn wide_columns<R: Reducer<T>, T: Term>(matrix: &Matrix, step: i64) {
-    if const { !adds_first::<R, T>() } {
+    if const { !sums_f32::<R, T>() } {
         // SAFETY: the caller's promise.
         return unsafe { in_batches::<R, T>(matrix, step) };
     }
-    for row in (0..matrix.rows).step_by(SUMMED.0) {
-        for column in (0..matrix.width).step_by(SUMMED.1) {
+    for row in (0..matrix.rows).step_by(column_sums::ROWS) {
+        for column in (0..matrix.width).step_by(column_sums::COLUMNS) {
             let first = (row as isize * matrix.pitch + column as isize) * size_of::<T>() as isize;
             let part = &Matrix {
                 items: matrix.items.wrapping_offset(first),
-                rows: SUMMED.0.min(matrix.rows - row),
-                width: SUMMED.1.min(matrix.width - column),
+                rows: column_sums::ROWS.min(matrix.rows - row),
+                width: column_sums::COLUMNS.min(matrix.width - column),
                 states: matrix.states.wrapping_add(column * size_of::<R::State>()),
+                fresh: false,
                 ..*matrix
             };
             // SAFETY: that is part of the matrix, with a state for each column.
             unsafe {
-                let states = || slice::from_raw_parts_mut(part.states.cast(), part.width);
-                if part.width < WIDE
-                    || !vectorized!(simd => add_first::<R, T, _>(states(), part, simd))
-                {
+                if part.width < WIDE || !vectorized!(simd => column_sums::wide(part, simd)) {
                     in_batches::<R, T>(part, step);
                 }
             }
@@ -203,6 +125,27 @@ unsafe fn in_batches<R: Reducer<T>, T: Term>(matrix: &Matrix, step: i64) {
 /// # Safety
 /// The contract of [`Loops`].
 pub(super) unsafe fn columns<R: Reducer<T>, T: Term>(matrix: &Matrix) {
+    // SAFETY: the caller's promise, and each quick loop gets only what it takes.
+    unsafe {
+        if const { sums_f32::<R, T>() } {
+            if column_sums::is_narrow(matrix)
+                && vectorized!(simd => column_sums::narrow(matrix, simd))
+                || column_sums::is_skinny(matrix)
+                    && vectorized!(simd => column_sums::skinny(matrix, simd))
+            {
+                return;
+            }
+        }
+        any_columns::<R, T>(matrix)
+    }
+}
+
+/// It is out of line, so that a few sums need no stack frame.
+///
+/// # Safety
+/// The contract of [`Loops`].
+#[inline(never)]
+unsafe fn any_columns<R: Reducer<T>, T: Term>(matrix: &Matrix) {
     let width = matrix.width;
     if matrix.fresh {
         // SAFETY: there is a state for each column.

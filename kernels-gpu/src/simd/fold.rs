@@ -1,10 +1,10 @@
 //! The loops of each reducer, and those along rows.
 
 use super::columns::{Column, columns};
-use super::stretch::{NARROW, SHORT_ROW, Stretch, WIDE};
+use super::stretch::{COUNTED, NARROW, SHORT_ROW, Stretch, WIDE};
 use super::totals;
-use crate::DType;
-use crate::reduce::{BATCH, Fold, Reducer, Term};
+use crate::reduce::{BATCH, Combine, Fold, Items, Reducer, Term};
+use crate::{DType, Typed};
 use core::mem::transmute_copy;
 use core::{array, slice};
 use fearless_simd::prelude::*;
@@ -12,12 +12,21 @@ use fearless_simd::prelude::*;
 /// The fewest items in a row, or columns in a matrix, that make good use of vectors.
 pub const LANES: usize = 32;
 
-/// A row of more batches than this is likely read from memory.
-const ALTERNATED: usize = 96;
+/// A row of more items than this is likely read from memory.
+const ALTERNATED: usize = 96 * BATCH;
+
+const fn is_f32<T: Term>() -> bool {
+    T::IS_FLOAT && size_of::<T>() == 4
+}
+
+/// Whether it is the sum of `f32`, whose state is an `f64`.
+pub(super) const fn sums_f32<R: Reducer<T>, T: Term>() -> bool {
+    matches!(R::COMBINES, Some(Combine::Add)) && is_f32::<T>()
+}
 
 /// Whether rows this wide are summed batch after batch, each as a long `Stretch`.
 pub fn sums_in_order(width: usize) -> bool {
-    (SHORT_ROW + 1..=ALTERNATED * BATCH).contains(&width)
+    (SHORT_ROW + 1..=ALTERNATED).contains(&width)
 }
 
 /// A matrix of items whose rows are contiguous, and the states that it is merged into.
@@ -61,6 +70,16 @@ pub struct Loops {
     pub finish: Option<unsafe fn(*const u8, *mut u8, usize)>,
 }
 
+/// The items in a batch of a row. Combining the lanes takes as long as a third of a [`BATCH`], so
+/// reducers that lose nothing by it take more: a count, and sums of `f32` that are taken in `f64`.
+const fn batch(fold: Fold, dtype: DType) -> usize {
+    match (fold, dtype) {
+        (Fold::Sum, DType::Bool) => COUNTED,
+        (Fold::Deviations | Fold::NanDeviations, DType::F32) => 4 * BATCH,
+        _ => BATCH,
+    }
+}
+
 macro_rules! define_of {
     ($($name:ident: $reducer:ty, $class:ident;)*) => {
         /// The loops of a reducer, for items of type `dtype`.
@@ -68,18 +87,18 @@ macro_rules! define_of {
             // Extremes of `bool` vectorise only as those of its bytes.
             let dtype = if dtype == DType::Bool && fold != Fold::Sum { DType::U8 } else { dtype };
             match fold {
-                $(Fold::$name => by_type!($class, dtype, T => loops::<$reducer, T>())),*
+                $(Fold::$name => by_type!($class, dtype, T => loops::<$reducer, T, { batch(Fold::$name, T::DTYPE) }>())),*
             }
         }
     };
 }
 reducers!(define_of);
 
-fn loops<R: Reducer<T>, T: Term>() -> Loops {
+fn loops<R: Reducer<T>, T: Term, const B: usize>() -> Loops {
     Loops {
         state_size: size_of::<R::State>(),
         reset: reset::<R, T>,
-        rows: rows::<R, T>,
+        rows: rows::<R, T, B>,
         columns: columns::<R, T>,
         merge: |from, into, count| {
             vectorized!(for index in 0..count {
@@ -115,31 +134,38 @@ pub(super) unsafe fn reset<R: Reducer<T>, T>(states: *mut u8, count: usize) {
     })
 }
 
+/// `B` items are a batch.
+///
 /// # Safety
 /// The contract of [`Loops`].
-unsafe fn rows<R: Reducer<T>, T: Term>(matrix: &Matrix) {
+unsafe fn rows<R: Reducer<T>, T: Term, const B: usize>(matrix: &Matrix) {
     let Matrix {
         rows, width, fresh, ..
     } = *matrix;
-    // SAFETY: the caller's promise. The only float of that size is `f32`.
+    // SAFETY: the caller's promise, and each loop gets only what it takes.
     unsafe {
         // Each `if const` spares the compiler a loop.
-        if const { R::COMBINES.is_some() && T::IS_FLOAT && size_of::<T>() == 4 } {
+        if const { R::COMBINES.is_some() && is_f32::<T>() } {
             let fits = fresh && rows >= totals::ROWS && (NARROW..=SHORT_ROW).contains(&width);
-            if fits && vectorized!(simd => rows_abreast::<R, T>(matrix, simd)) {
+            let sound = fits
+                && match width {
+                    ..WIDE => vectorized!(simd => rows_abreast::<R, T, NARROW>(matrix, simd)),
+                    _ => vectorized!(simd => rows_abreast::<R, T, WIDE>(matrix, simd)),
+                };
+            if sound {
                 return;
             }
         }
         if width <= SHORT_ROW {
-            return vectorized!(simd => each_row::<R, T, NARROW, false>(matrix, simd));
+            return vectorized!(simd => each_row::<R, T, B, NARROW, false>(matrix, simd));
         }
-        if const { R::STATE_IS_OUTPUT || size_of::<T>() == 4 && T::IS_FLOAT } {
+        if const { R::STATE_IS_OUTPUT || is_f32::<T>() } {
             // Setting up the loops would take as long as one batch of a simple reducer, or of `f32`.
-            if rows == 1 && width <= BATCH {
-                return vectorized!(simd => each_row::<R, T, WIDE, true>(matrix, simd));
+            if rows == 1 && width <= B && fresh {
+                return vectorized!(simd => each_row::<R, T, B, WIDE, true>(matrix, simd));
             }
         }
-        vectorized!(simd => each_row::<R, T, WIDE, false>(matrix, simd))
+        vectorized!(simd => each_row::<R, T, B, WIDE, false>(matrix, simd))
     }
 }
 
@@ -148,14 +174,17 @@ unsafe fn rows<R: Reducer<T>, T: Term>(matrix: &Matrix) {
 /// # Safety
 /// The contract of [`Loops`], for fresh states and as many rows of `f32` as [`totals::of_rows`] needs.
 #[inline(always)]
-unsafe fn rows_abreast<R: Reducer<T>, T: Term>(matrix: &Matrix, simd: impl Simd) -> bool {
+unsafe fn rows_abreast<R: Reducer<T>, T: Term, const W: usize>(
+    matrix: &Matrix,
+    simd: impl Simd,
+) -> bool {
     let Some(how) = R::COMBINES else { return false };
     let (states, mut all_sound) = (matrix.states.cast::<R::State>(), true);
     for first in (0..matrix.rows).step_by(totals::ROWS) {
         let first = first.min(matrix.rows - totals::ROWS);
         // SAFETY: the caller's promise, and those rows are in the matrix.
-        let (totals, witness) = unsafe { totals::of_rows(simd, how, matrix, first) };
-        all_sound &= witness.simd_eq(witness).all_true();
+        let (totals, has_no_nan) = unsafe { totals::of_rows::<_, W>(simd, how, matrix, first) };
+        all_sound &= has_no_nan;
         let mut summaries = [R::IDENTITY; totals::ROWS];
         for (summary, total) in summaries.iter_mut().zip(&totals) {
             // SAFETY: `T` is `f32`.
@@ -177,13 +206,13 @@ unsafe fn rows_abreast<R: Reducer<T>, T: Term>(matrix: &Matrix, simd: impl Simd)
 
 /// # Safety
 /// The contract of [`Loops`]. `W` is [`NARROW`] if and only if the rows are short. If `ONE`, there
-/// is one row, which is at most a batch.
+/// is one row, which is at most a batch, and its state is fresh.
 #[inline(always)]
-unsafe fn each_row<R: Reducer<T>, T: Term, const W: usize, const ONE: bool>(
+unsafe fn each_row<R: Reducer<T>, T: Term, const B: usize, const W: usize, const ONE: bool>(
     matrix: &Matrix,
     simd: impl Simd,
 ) {
-    let Matrix { width, fresh, .. } = *matrix;
+    let (width, fresh) = (matrix.width, ONE || matrix.fresh);
     let (items, states) = (matrix.items.cast::<T>(), matrix.states.cast::<R::State>());
     let (pitch, start, ahead) = (
         matrix.pitch,
@@ -194,7 +223,7 @@ unsafe fn each_row<R: Reducer<T>, T: Term, const W: usize, const ONE: bool>(
     let batches = if W == NARROW || ONE {
         1
     } else {
-        width.div_ceil(BATCH)
+        width.div_ceil(B)
     };
     for row in 0..rows {
         let first = items.wrapping_offset(row as isize * pitch);
@@ -205,20 +234,19 @@ unsafe fn each_row<R: Reducer<T>, T: Term, const W: usize, const ONE: bool>(
             } else {
                 width > SHORT_ROW
             });
-            core::hint::assert_unchecked(!ONE || width <= BATCH);
+            core::hint::assert_unchecked(!ONE || width <= B);
             let (items, state) = (slice::from_raw_parts(first, width), states.add(row));
             let (mut total, mut turn) = (if fresh { None } else { Some(*state) }, 0);
             loop {
-                let done = BATCH
-                    * if batches > ALTERNATED {
-                        alternated(turn, batches)
-                    } else {
-                        turn
-                    };
+                let done = B * if !ONE && W == WIDE && width > ALTERNATED {
+                    alternated(turn, batches)
+                } else {
+                    turn
+                };
                 let end = if W == NARROW || ONE {
                     width
                 } else {
-                    width.min(done + BATCH)
+                    width.min(done + B)
                 };
                 let (before, items) = (items.get_unchecked(..end), items.get_unchecked(done..end));
                 let padded;
@@ -230,15 +258,14 @@ unsafe fn each_row<R: Reducer<T>, T: Term, const W: usize, const ONE: bool>(
                         &padded
                     }
                 };
-                let summary = match R::attempt(Stretch {
+                let stretch = Stretch {
                     items,
                     window,
                     ahead,
                     simd,
-                }) {
-                    (summary, true) => summary,
-                    _ => summarize::<R, T, W>(items, window),
                 };
+                let summary =
+                    attempt::<R, T>(stretch).unwrap_or_else(|| summarize::<R, T, W>(items, window));
                 let summary = R::renumber(summary, |at| (start + done as i64).wrapping_add(at));
                 let merged = total.map_or(
                     summary,
@@ -252,6 +279,18 @@ unsafe fn each_row<R: Reducer<T>, T: Term, const W: usize, const ONE: bool>(
             }
         }
     }
+}
+
+/// A reducer's attempt, if that is sound.
+#[inline(always)]
+fn attempt<R: Reducer<T>, T: Term>(items: impl Items<T>) -> Option<R::State> {
+    if const { sums_f32::<R, T>() } {
+        // After the branch, the attempt need not wait to learn that it is sound.
+        let sum = Column([items.fold(Combine::Add, |item, _| item)]);
+        return R::attempt(sum).1.then(|| R::summarize(sum));
+    }
+    let (summary, sound) = R::attempt(items);
+    sound.then_some(summary)
 }
 
 /// Which of `count` things to take in a turn: one from each half in turn. A core reads two places in

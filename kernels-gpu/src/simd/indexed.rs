@@ -9,8 +9,12 @@ use core::slice;
 /// The single elements that a loop takes in one round.
 const TURNS: usize = 4;
 
-/// The most elements in an array that a scatter makes copies of.
+/// The most elements in an array that a scatter makes a copy of for each turn, and in one that is so
+/// small that any index is crowded, and twice the copies stay in L1.
 const COPIED: usize = 1024;
+const FEW: usize = 128;
+/// The elements between copies: a line, which keeps them out of one cache set.
+const GAP: usize = 8;
 
 /// Runs of elements, each at a place that an index chooses. One outside `0..size` chooses none.
 pub struct Runs {
@@ -40,12 +44,15 @@ pub struct Runs {
 pub type Loop = unsafe fn(&Runs) -> bool;
 
 /// Calls `visit(turn, element of the array if any, value)` on each element, and says if any had none.
-/// Neighbouring runs have different turns, which are below [`TURNS`].
+/// Neighbouring runs have different turns, which are below `N`.
 ///
 /// # Safety
 /// The contract of [`Loop`].
 #[inline(always)]
-unsafe fn each<T, V>(runs: &Runs, visit: impl Fn(usize, Option<*mut T>, *mut V)) -> bool {
+unsafe fn each<T, V, const N: usize>(
+    runs: &Runs,
+    visit: impl Fn(usize, Option<*mut T>, *mut V),
+) -> bool {
     let Runs {
         jump,
         size,
@@ -70,7 +77,7 @@ unsafe fn each<T, V>(runs: &Runs, visit: impl Fn(usize, Option<*mut T>, *mut V))
             };
             let (mut run, mut missed) = (0, false);
             // Leaving the loop for a bad index keeps all that it needs in registers.
-            'valid: for turns in indices.as_chunks::<TURNS>().0.iter().filter(|_| $unrolled) {
+            'valid: for turns in indices.as_chunks::<N>().0.iter().filter(|_| $unrolled) {
                 for (turn, &index) in turns.iter().enumerate() {
                     if !is_valid(index, size) {
                         run += turn;
@@ -78,7 +85,7 @@ unsafe fn each<T, V>(runs: &Runs, visit: impl Fn(usize, Option<*mut T>, *mut V))
                     }
                     whole(turn, run + turn, index);
                 }
-                run += TURNS;
+                run += N;
             }
             for (run, &index) in indices.iter().enumerate().skip(run) {
                 if is_valid(index, size) {
@@ -105,7 +112,7 @@ unsafe fn each<T, V>(runs: &Runs, visit: impl Fn(usize, Option<*mut T>, *mut V))
 pub fn gather(size: usize) -> Loop {
     // SAFETY: `each` passes only pointers that `Loop`'s caller vouches for.
     by_size!(size, T => |runs| vectorized!(unsafe {
-        each::<T, T>(runs, |_, element, value| *value = element.map_or(0, |element| *element))
+        each::<T, T, TURNS>(runs, |_, element, value| *value = element.map_or(0, |element| *element))
     }))
 }
 
@@ -113,7 +120,7 @@ pub fn gather(size: usize) -> Loop {
 pub fn put(size: usize) -> Loop {
     // SAFETY: as in `gather`.
     by_size!(size, T => |runs| vectorized!(unsafe {
-        each::<T, T>(runs, |_, element, value| if let Some(element) = element { *element = *value })
+        each::<T, T, TURNS>(runs, |_, element, value| if let Some(element) = element { *element = *value })
     }))
 }
 
@@ -135,16 +142,18 @@ unsafe fn scatter<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bool {
     let is_small = is_plain && runs.size as usize <= (runs.count / 16).min(COPIED);
     // SAFETY: the caller's promise, and the runs are as `scatter_to_copies` needs.
     unsafe {
-        // Any index is crowded among very few.
-        if is_small && (runs.size <= 128 || vectorized!(crowded_index(runs)).is_some()) {
-            return scatter_to_copies::<V, T>(runs);
+        if is_small && runs.size as usize <= FEW {
+            return scatter_to_copies::<V, T, { 2 * TURNS }, { FEW + GAP }>(runs);
+        }
+        if is_small && vectorized!(crowded_index(runs)).is_some() {
+            return scatter_to_copies::<V, T, TURNS, { COPIED + GAP }>(runs);
         }
     }
     // SAFETY: as in `gather`; `crowded` is one such pointer, and `lanes` are this call's own.
     vectorized!(unsafe {
         let add_to = |element: *mut T, value: T| *element = add(*element, value);
         let Some(crowded) = crowded_index(runs) else {
-            return each::<T, V>(runs, |_, element, value| {
+            return each::<T, V, TURNS>(runs, |_, element, value| {
                 element
                     .into_iter()
                     .for_each(|element| add_to(element, (*value).into()))
@@ -155,7 +164,7 @@ unsafe fn scatter<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bool {
         let mut lanes = [T::default().negated(); TURNS];
         // Hidden, or the compiler would keep the lanes in registers, and branch to reach them.
         let apart = core::hint::black_box(lanes.as_mut_ptr());
-        let missed = each::<T, V>(runs, |turn, element, value| {
+        let missed = each::<T, V, TURNS>(runs, |turn, element, value| {
             let place = |element| select(element == crowded, apart.add(turn), element);
             element
                 .into_iter()
@@ -166,20 +175,25 @@ unsafe fn scatter<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bool {
     })
 }
 
-/// Each turn adds to a copy of the array, so that an addition seldom waits for one before it.
+/// Each of `N` turns adds to a copy of the array, so that an addition seldom waits for one before it.
 ///
 /// # Safety
-/// The contract of [`Loop`], for single values and a contiguous array of at most [`COPIED`] elements.
+/// The contract of [`Loop`], for single values and a contiguous array of at most `PITCH` elements.
 #[inline(never)]
-unsafe fn scatter_to_copies<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bool {
-    /// A line more than a copy, which keeps the copies out of one cache set.
-    const PITCH: usize = COPIED + 8;
-    let mut copies = MaybeUninit::<[[T; PITCH]; TURNS]>::uninit();
+unsafe fn scatter_to_copies<
+    V: Copy + Into<T>,
+    T: Arithmetic,
+    const N: usize,
+    const PITCH: usize,
+>(
+    runs: &Runs,
+) -> bool {
+    let mut copies = MaybeUninit::<[[T; PITCH]; N]>::uninit();
     let (copies, size) = (copies.as_mut_ptr().cast::<T>(), runs.size as usize);
     // SAFETY: the caller's promise. The first `size` elements of each copy are set, then used.
     vectorized!(unsafe {
         for at in 0..size {
-            (0..TURNS).for_each(|turn| copies.add(turn * PITCH + at).write(T::default().negated()));
+            (0..N).for_each(|turn| copies.add(turn * PITCH + at).write(T::default().negated()));
         }
         let apart = Runs {
             array: copies.cast(),
@@ -188,7 +202,7 @@ unsafe fn scatter_to_copies<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bo
             len: 1,
             ..*runs
         };
-        let missed = each::<T, V>(&apart, |turn, element, value| {
+        let missed = each::<T, V, N>(&apart, |turn, element, value| {
             if let Some(element) = element.map(|element| element.add(turn * PITCH)) {
                 *element = add(*element, (*value).into());
             }
@@ -197,7 +211,7 @@ unsafe fn scatter_to_copies<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bo
             .iter_mut()
             .enumerate()
         {
-            *total = (0..TURNS).fold(*total, |total, turn| {
+            *total = (0..N).fold(*total, |total, turn| {
                 add(total, *copies.add(turn * PITCH + at))
             });
         }

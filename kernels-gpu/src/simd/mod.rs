@@ -55,6 +55,7 @@ macro_rules! vectorized {
 
 #[macro_use]
 mod blocks;
+mod column_sums;
 mod columns;
 pub mod copy;
 pub mod fold;

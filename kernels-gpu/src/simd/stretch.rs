@@ -2,11 +2,11 @@
 
 use super::memory::{LINE, prefetch};
 use super::vectors::{combined, combined_numbers, from_fn};
-use crate::reduce::{BATCH, Combine, Items, Term};
+use crate::reduce::{Combine, Items, Term};
 use crate::scalar::is_nan;
 use core::mem::transmute_copy;
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, f32x16, f64x4, f64x8};
+use fearless_simd::{f32x8, f32x16, f64x4, f64x8, u8x64};
 
 /// The lanes of `f32` in a short row's vectors, and in a long one's.
 pub const NARROW: usize = 8;
@@ -14,6 +14,9 @@ pub const WIDE: usize = 16;
 
 /// The most items in a short row. Taking its vectors in turn then makes a tree 14 deep.
 pub const SHORT_ROW: usize = 96;
+
+/// The most items that are counted at once. Each byte of a vector then counts under 256 of them.
+pub const COUNTED: usize = 8192;
 
 /// What is folded: one term; two alike; two, with the second squared, which must be exact, as some
 /// levels fuse it and some do not; or the first as if it had no NaN, and the second to its sum.
@@ -85,24 +88,65 @@ impl<T: Copy, S: Simd, const W: usize> Items<T> for Stretch<'_, T, S, W> {
         }
     }
 
-    /// Eight to a word. A batch has too few words for one byte's count to carry into the next.
+    /// In the bytes of a vector, or for a few items, those of a word.
     #[inline(always)]
     fn count(self, test: impl Fn(T) -> bool) -> u16 {
-        const { assert!(BATCH / 8 < 256) };
         const EVEN_BYTES: u64 = 0x00ff_00ff_00ff_00ff;
-        let word = |items: &[T; 8]| u64::from_le_bytes(items.map(|item| test(item).into()));
-        let (words, rest) = self.items.as_chunks::<8>();
-        let last = &self.window.as_chunks::<8>().0[W / 8 - 1];
-        let mut bytes = (word(last) >> 8) >> (56 - 8 * rest.len());
-        for items in words {
-            bytes += word(items);
-        }
-        let pairs = (bytes & EVEN_BYTES) + (bytes >> 8 & EVEN_BYTES);
+        let paired = |bytes: u64| (bytes & EVEN_BYTES) + (bytes >> 8 & EVEN_BYTES);
+        let pairs = if const { W == WIDE }
+            && let Some(last) = self.items.last_chunk()
+        {
+            let bytes = self.count_in_lanes(last, test);
+            let words = bytes.as_chunks::<8>().0.iter();
+            words.map(|&word| paired(u64::from_le_bytes(word))).sum()
+        } else {
+            let word = |items: &[T; 8]| u64::from_le_bytes(items.map(|item| test(item).into()));
+            let (words, rest) = self.items.as_chunks::<8>();
+            let last = &self.window.as_chunks::<8>().0[W / 8 - 1];
+            let mut bytes = (word(last) >> 8) >> (56 - 8 * rest.len());
+            for items in words.iter().take(SHORT_ROW / 8) {
+                bytes += word(items);
+            }
+            paired(bytes)
+        };
         (pairs.wrapping_mul(0x0001_0001_0001_0001) >> 48) as u16
     }
 }
 
 impl<T: Copy, S: Simd, const W: usize> Stretch<'_, T, S, W> {
+    /// How many items pass a test in each lane. The `last` vector goes back over others.
+    #[inline(always)]
+    fn count_in_lanes(self, last: &[T; 64], test: impl Fn(T) -> bool) -> [u8; 64] {
+        macro_rules! bytes {
+            ($lane:ident => $value:expr) => {{
+                let mut lanes = [0; 64];
+                for ($lane, each) in lanes.iter_mut().enumerate() {
+                    *each = $value;
+                }
+                u8x64::load_array(self.simd, lanes)
+            }};
+            ($items:ident) => {
+                bytes!(lane => test($items[lane]).into())
+            };
+        }
+        let len = self.items.len();
+        let counted = bytes!(lane => lane as u8).simd_ge((len.wrapping_neg() % 64) as u8);
+        let mut counts = [u8x64::splat(self.simd, 0); 4];
+        counts[0] = counted.select(bytes!(last), counts[0]);
+        let (rounds, vectors) = self.items[..len - 1].as_chunks::<64>().0.as_chunks::<4>();
+        for round in rounds {
+            for (count, items) in counts.iter_mut().zip(round) {
+                *count += bytes!(items);
+            }
+        }
+        for (vector, count) in counts.iter_mut().enumerate().take(3) {
+            if let Some(items) = vectors.get(vector) {
+                *count += bytes!(items);
+            }
+        }
+        *((counts[0] + counts[1]) + (counts[2] + counts[3]))
+    }
+
     /// The folds of two terms. The compiler drops one that is not used.
     #[inline(always)]
     fn folds<A: Term, const MODE: u8>(
@@ -206,6 +250,7 @@ impl<T: Copy, S: Simd, const W: usize> Stretch<'_, T, S, W> {
         let mut vectors = self.items[..len.saturating_sub(1)].as_chunks::<N>().0;
         let (mut next, mut other, mut odd, mut start) = (nothing, nothing, nothing, 0);
         if const { W == WIDE } {
+            let mut fourth = nothing;
             let rounds;
             (rounds, vectors) = vectors.as_chunks::<4>();
             // All is read in order: a jump would stop the processor from fetching ahead.
@@ -215,10 +260,22 @@ impl<T: Copy, S: Simd, const W: usize> Stretch<'_, T, S, W> {
                         prefetch(round.as_ptr().cast::<u8>().wrapping_add(self.ahead + line));
                     }
                 }
-                let first = totals!(totals!(terms!(a, start)), terms!(b, start + N));
-                let second = totals!(totals!(terms!(c, start + 2 * N)), terms!(d, start + 3 * N));
-                (next, other) = (other, join!(next, join!(first, second)));
+                if const { MODE == SQUARES } {
+                    // Sums in `f64` need no tree, and each square is then fused with its addition.
+                    next = totals!(next, terms!(a, start));
+                    other = totals!(other, terms!(b, start + N));
+                    odd = totals!(odd, terms!(c, start + 2 * N));
+                    fourth = totals!(fourth, terms!(d, start + 3 * N));
+                } else {
+                    let first = totals!(totals!(terms!(a, start)), terms!(b, start + N));
+                    let second =
+                        totals!(totals!(terms!(c, start + 2 * N)), terms!(d, start + 3 * N));
+                    (next, other) = (other, join!(next, join!(first, second)));
+                }
                 start += 4 * N;
+            }
+            if const { MODE == SQUARES } {
+                other = join!(other, fourth);
             }
         }
         for items in vectors {

@@ -3,7 +3,7 @@
 use super::copy::Axis;
 use super::memory::{LINE, prefetch};
 use fearless_simd::prelude::*;
-use fearless_simd::{u8x16, u8x32, u16x8, u16x16, u32x4, u32x8, u32x16, u64x2, u64x4, u64x8};
+use fearless_simd::{u8x16, u8x32, u16x8, u16x16, u32x4, u32x8, u64x2, u64x4};
 
 /// An element whose square blocks are transposed two at a time, in the halves of 32-byte vectors.
 pub(super) trait Block: Copy {
@@ -66,31 +66,22 @@ pub(super) unsafe fn transpose<T: Block>(
     &[rows, columns]: &[Axis; 2],
 ) {
     let (from, to) = (from.cast::<T>(), to.cast::<T>());
-    let line = LINE / size_of::<T>();
-    // SAFETY: each block is in the plane, and `T` has the size of the lanes.
+    // SAFETY: each block is in the plane, and `lines` runs only with AVX-512.
     vectorized!(simd => unsafe {
         // Only there does a block of whole lines fit in the registers.
-        let has_room = rows.extent.min(columns.extent) >= line && is_avx512(simd);
-        if const { size_of::<T>() >= 4 } && has_room {
-            each_block((from, to), [rows, columns], [line; 2], #[inline(always)] |from, to| match size_of::<T>() {
-                4 => lines::<_, u32x16<_>, 16>(simd, (from.cast(), columns.from), (to.cast(), rows.to)),
-                _ => lines::<_, u64x8<_>, 8>(simd, (from.cast(), columns.from), (to.cast(), rows.to)),
-            })
-        } else {
-            each_block((from, to), [rows, columns], [T::SIDE, 2 * T::SIDE], #[inline(always)] |from, to| {
-                T::transpose(simd, (from, columns.from), (to, rows.to))
-            })
-        }
-    })
-}
-
-#[inline(always)]
-fn is_avx512(simd: impl Simd) -> bool {
-    match simd.level() {
         #[cfg(target_arch = "x86_64")]
-        fearless_simd::Level::Avx512(_) => true,
-        _ => false,
-    }
+        if const { size_of::<T>() >= 4 }
+            && let fearless_simd::Level::Avx512(_) = simd.level()
+            && rows.extent.min(columns.extent) >= LINE / size_of::<T>()
+        {
+            return each_block((from, to), [rows, columns], [LINE / size_of::<T>(); 2], #[inline(always)] |from, to| {
+                lines((from, columns.from), (to, rows.to))
+            });
+        }
+        each_block((from, to), [rows, columns], [T::SIDE, 2 * T::SIDE], #[inline(always)] |from, to| {
+            T::transpose(simd, (from, columns.from), (to, rows.to))
+        })
+    })
 }
 
 /// Calls `copy` with the start of each block of so many rows and columns, in the source and the destination.
@@ -127,44 +118,69 @@ fn each_block<T>(
     }
 }
 
-/// Transposes a square of `N` vectors of `N` lanes.
+/// Transposes a square whose rows are lines: first within each 16 bytes, which is quicker, and then across.
 ///
 /// # Safety
-/// At their pitches, both pointers reach such a square.
+/// There is AVX-512, `T` has 4 or 8 bytes, and at their pitches both pointers reach such a square.
+#[cfg(target_arch = "x86_64")]
 #[inline(always)]
-unsafe fn lines<S: Simd, V: SimdBase<S>, const N: usize>(
-    simd: S,
-    from: (*const V::Element, isize),
-    to: (*mut V::Element, isize),
-) {
-    let mut rows = [V::splat(simd, Default::default()); N];
-    for (index, row) in rows.iter_mut().enumerate() {
-        // SAFETY: the caller's promise.
-        let line = unsafe {
-            from.0
-                .offset(index as isize * from.1)
-                .cast::<V::Array>()
-                .read()
-        };
-        *row = V::load_array(simd, line);
-    }
-    macro_rules! rounds {
-        ($($round:literal)*) => {$(
-            if N > $round {
-                let before = rows;
-                for pair in 0..N / 2 {
-                    let (a, b) = (before[pair], before[pair + N / 2]);
-                    (rows[2 * pair], rows[2 * pair + 1]) = (a.zip_low(b), a.zip_high(b));
-                }
+unsafe fn lines<T: Block>(from: (*const T, isize), to: (*mut T, isize)) {
+    use core::arch::x86_64::*;
+    // SAFETY: the caller's promise.
+    unsafe {
+        // Each quarter of the rows, with each of its squares of 16 bytes a side transposed.
+        let mut quarters = [[_mm512_setzero_ps(); 4]; 4];
+        for (quarter, rows) in quarters.iter_mut().enumerate() {
+            let row = |row: usize| from.0.offset((quarter * T::SIDE + row) as isize * from.1);
+            let (a, b) = (
+                _mm512_loadu_ps(row(0).cast()),
+                _mm512_loadu_ps(row(1).cast()),
+            );
+            if const { T::SIDE == 2 } {
+                (rows[0], rows[1]) = (
+                    _mm512_shuffle_ps::<0x44>(a, b),
+                    _mm512_shuffle_ps::<0xee>(a, b),
+                );
+                continue;
             }
-        )*};
-    }
-    rounds!(1 2 4 8);
-    for (index, row) in rows.into_iter().enumerate() {
-        // SAFETY: the caller's promise.
-        unsafe {
-            to.0.offset(index as isize * to.1)
-                .copy_from_nonoverlapping(row.as_slice().as_ptr(), N)
-        };
+            let (c, d) = (
+                _mm512_loadu_ps(row(2).cast()),
+                _mm512_loadu_ps(row(3).cast()),
+            );
+            let (a, b) = (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
+            let (c, d) = (_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
+            (rows[0], rows[1]) = (
+                _mm512_shuffle_ps::<0x44>(a, c),
+                _mm512_shuffle_ps::<0xee>(a, c),
+            );
+            (rows[2], rows[3]) = (
+                _mm512_shuffle_ps::<0x44>(b, d),
+                _mm512_shuffle_ps::<0xee>(b, d),
+            );
+        }
+        for row in 0..T::SIDE {
+            let [a, b, c, d] = [
+                quarters[0][row],
+                quarters[1][row],
+                quarters[2][row],
+                quarters[3][row],
+            ];
+            let (a, b) = (
+                _mm512_shuffle_f32x4::<0x88>(a, b),
+                _mm512_shuffle_f32x4::<0xdd>(a, b),
+            );
+            let (c, d) = (
+                _mm512_shuffle_f32x4::<0x88>(c, d),
+                _mm512_shuffle_f32x4::<0xdd>(c, d),
+            );
+            let place = |quarter: usize| {
+                to.0.offset((quarter * T::SIDE + row) as isize * to.1)
+                    .cast()
+            };
+            _mm512_storeu_ps(place(0), _mm512_shuffle_f32x4::<0x88>(a, c));
+            _mm512_storeu_ps(place(1), _mm512_shuffle_f32x4::<0x88>(b, d));
+            _mm512_storeu_ps(place(2), _mm512_shuffle_f32x4::<0xdd>(a, c));
+            _mm512_storeu_ps(place(3), _mm512_shuffle_f32x4::<0xdd>(b, d));
+        }
     }
 }

@@ -4,8 +4,8 @@ use super::assembler::Operand::{Immediate, Memory, Register as In};
 use super::assembler::Assembler;
 use super::is_avx512;
 use super::lower::{Body, Class, Index, Source};
-use super::{section, sum};
-use crate::cpu::jit::{BLOCK, Output, Recipe, Role};
+use super::{section, square, sum};
+use crate::cpu::jit::{BLOCK, Output, Recipe, Role, SQUARE};
 use evenkeel_kernels::simd::Place;
 use evenkeel_kernels::simd::map::{Operands, PLACES};
 use evenkeel_kernels::simd::memory::LINE;
@@ -60,7 +60,25 @@ fn field(offset: usize) -> MemoryOperand {
     MemoryOperand::with_base_displ(OPERANDS, offset as i64)
 }
 
-/// `None` for a loop that would both sum and spill, as those take the same pointer.
+fn pitch(place: usize) -> MemoryOperand {
+    field(offset_of!(Operands, pitches) + place * size_of::<isize>())
+}
+
+/// Sets a place's pointer to its start.
+fn point(assembler: &mut Assembler, place: usize) {
+    let (pointer, place) = (POINTERS[place], offset_of!(Operands, places) + place * size_of::<Place>());
+    assembler.emit(Mov, &[In(pointer), Memory(field(place + offset_of!(Place, base)))]);
+    let base = MemoryOperand::with_base_index_scale(BASES, pointer, size_of::<usize>() as u32);
+    assembler.emit(Mov, &[In(pointer), Memory(base)]);
+    assembler.emit(Add, &[In(pointer), Memory(field(place + offset_of!(Place, offset)))]);
+}
+
+/// Which input is transposed.
+fn transposed(recipe: &Recipe) -> Option<usize> {
+    recipe.inputs.iter().position(|input| input.1 == Role::Transposed)
+}
+
+/// `None` for a loop that sums or transposes, and would have to spill.
 pub(super) fn assemble(recipe: &Recipe, body: &Body) -> Option<Image> {
     let (frame, mut assembler) = (Frame::new(recipe, body), Assembler::new());
     for value in frame.constants.iter().map(|&index| &body.values[index]) {
@@ -73,7 +91,7 @@ pub(super) fn assemble(recipe: &Recipe, body: &Body) -> Option<Image> {
     // Whether it needs a pointer to spill through is known only once it has been tried without.
     let mut spills = frame.function(&mut assembler, false);
     if spills > 0 {
-        if matches!(recipe.output, Output::Summed { .. }) {
+        if frame.vectors < section::vectors() {
             return None;
         }
         assembler.bytes.truncate(entry);
@@ -92,11 +110,12 @@ impl<'a> Frame<'a> {
         const SPARE: usize = 3;
         let vectors = match recipe.output {
             Output::Summed { .. } => section::vectors() - sum::REGISTERS,
+            _ if transposed(recipe).is_some() => section::vectors() - square::REGISTERS,
             _ => section::vectors(),
         };
         let each = section::pressure(body);
         let fits = |&count: &usize| count * each + SPARE <= vectors;
-        let interleaved = [BLOCK, BLOCK / 2].into_iter().find(fits).unwrap_or(1);
+        let interleaved = [BLOCK, BLOCK / 2].into_iter().find(fits).filter(|_| transposed(recipe).is_none()).unwrap_or(1);
         let with = |test: fn(Source) -> bool| -> Vec<Index> {
             (0..body.values.len()).filter(|&index| test(body.values[index].source)).collect()
         };
@@ -216,29 +235,14 @@ impl<'a> Frame<'a> {
 
     /// Emits the function, and gives the lines that it spills to.
     fn function(&self, assembler: &mut Assembler, spills: bool) -> usize {
-        let Recipe { inputs, row, .. } = self.recipe;
-        let pointers = &POINTERS[..1 + inputs.len() + usize::from(spills)];
-        let sums = self.sums();
-        let saved = POINTERS.get(SAVED..pointers.len() + usize::from(sums.is_some())).unwrap_or_default();
+        let (places, sums) = (1 + self.recipe.inputs.len() + usize::from(spills), self.sums());
+        let saved = POINTERS.get(SAVED..places + usize::from(sums.is_some())).unwrap_or_default();
         saved.iter().for_each(|&register| assembler.emit(Push, &[In(register)]));
-        for (place, &pointer) in pointers.iter().enumerate() {
-            let place = offset_of!(Operands, places) + place * size_of::<Place>();
-            assembler.emit(Mov, &[In(pointer), Memory(field(place + offset_of!(Place, base)))]);
-            let base = MemoryOperand::with_base_index_scale(BASES, pointer, size_of::<usize>() as u32);
-            assembler.emit(Mov, &[In(pointer), Memory(base)]);
-            assembler.emit(Add, &[In(pointer), Memory(field(place + offset_of!(Place, offset)))]);
-        }
+        (0..places).for_each(|place| point(assembler, place));
         if let Some(sums) = sums {
             assembler.emit(Mov, &[In(sums), In(SUMS)]);
             sum::prepare(assembler, field(offset_of!(Operands, width)), [AT, ROWS]);
         }
-        assembler.emit(Mov, &[In(ROWS), Memory(field(offset_of!(Operands, rows)))]);
-        assembler.emit(Mov, &[In(LAST), Memory(field(offset_of!(Operands, width)))]);
-        if row.has_blocks {
-            assembler.emit(Lea, &[In(END), Memory(MemoryOperand::with_base_displ(LAST, -1))]);
-            assembler.emit(And, &[In(END), Immediate(-((BLOCK * row.lanes) as i32))]);
-        }
-        assembler.emit(Sub, &[In(LAST), Immediate(row.lanes as i32)]);
         for (number, &index) in self.pinned.iter().enumerate() {
             let class = self.body.values[index].class;
             if let Some(home) = self.home(index, Position(Register::None, 0)) {
@@ -246,25 +250,104 @@ impl<'a> Frame<'a> {
             }
         }
         self.splats(assembler, true);
-
-        let each_row = assembler.label(if row.has_blocks { 1 } else { 32 });
-        self.splats(assembler, false);
-        let spilled = self.row(assembler);
-        let moves = |place: usize| match place.checked_sub(1).map(|input| inputs[input].1) {
-            Some(Role::Dense { fixed, .. } | Role::Repeated { fixed, .. }) => !fixed,
-            None => self.stores(),
+        let spilled = match transposed(self.recipe) {
+            Some(input) => self.squares(assembler, input),
+            None => self.rows(assembler),
         };
-        for place in (0..=inputs.len()).filter(|&place| moves(place)) {
-            let pitch = field(offset_of!(Operands, pitches) + place * size_of::<isize>());
-            assembler.emit(Add, &[In(POINTERS[place]), Memory(pitch)]);
-        }
-        assembler.emit(Dec, &[In(ROWS)]);
-        assembler.jump(Code::Jne_rel32_64, each_row);
-
         assembler.emit(Vzeroupper, &[]);
         saved.iter().rev().for_each(|&register| assembler.emit(Pop, &[In(register)]));
         assembler.emit(Ret, &[]);
         self.parked.len() + spilled
+    }
+
+    /// The places whose pointers move by their pitches from one row to the next.
+    fn moving(&self) -> impl Iterator<Item = usize> {
+        let moves = |&place: &usize| match place.checked_sub(1).map(|input| self.recipe.inputs[input].1) {
+            Some(Role::Dense { fixed, .. } | Role::Repeated { fixed, .. }) => !fixed,
+            Some(Role::Transposed) => false,
+            None => self.stores(),
+        };
+        (0..=self.recipe.inputs.len()).filter(moves)
+    }
+
+    fn next_row(&self, assembler: &mut Assembler) {
+        self.moving().for_each(|place| assembler.emit(Add, &[In(POINTERS[place]), Memory(pitch(place))]));
+    }
+
+    /// Emits the loop over rows, and gives the most values that it has spilled at once.
+    fn rows(&self, assembler: &mut Assembler) -> usize {
+        let row = self.recipe.row;
+        assembler.emit(Mov, &[In(ROWS), Memory(field(offset_of!(Operands, rows)))]);
+        assembler.emit(Mov, &[In(LAST), Memory(field(offset_of!(Operands, width)))]);
+        if row.has_blocks {
+            assembler.emit(Lea, &[In(END), Memory(MemoryOperand::with_base_displ(LAST, -1))]);
+            assembler.emit(And, &[In(END), Immediate(-((BLOCK * row.lanes) as i32))]);
+        }
+        assembler.emit(Sub, &[In(LAST), Immediate(row.lanes as i32)]);
+        let each_row = assembler.label(if row.has_blocks { 1 } else { 32 });
+        self.splats(assembler, false);
+        let spilled = self.row(assembler);
+        self.next_row(assembler);
+        assembler.emit(Dec, &[In(ROWS)]);
+        assembler.jump(Code::Jne_rel32_64, each_row);
+        spilled
+    }
+
+    /// Emits the loops over squares, of which the last each way goes back over others, and gives
+    /// the most values that it has spilled at once.
+    fn squares(&self, assembler: &mut Assembler, input: usize) -> usize {
+        /// Where the next square would start, and where this one does along one of those.
+        const ROW: Register = RCX;
+        const COLUMN: Register = RAX;
+        const START: Register = RDX;
+        let (rows, width) = (field(offset_of!(Operands, rows)), field(offset_of!(Operands, width)));
+        let start = |assembler: &mut Assembler, next: Register, extent: MemoryOperand| {
+            assembler.emit(Mov, &[In(START), Memory(extent)]);
+            assembler.emit(Sub, &[In(START), Immediate(SQUARE as i32)]);
+            assembler.emit(Cmp, &[In(next), In(START)]);
+            assembler.emit(Cmovb, &[In(START), In(next)]);
+        };
+        let repeat = |assembler: &mut Assembler, next: Register, extent: MemoryOperand, label: usize| {
+            assembler.emit(Add, &[In(next), Immediate(SQUARE as i32)]);
+            assembler.emit(Cmp, &[In(next), Memory(extent)]);
+            assembler.jump(Code::Jb_rel32_64, label);
+        };
+        let by_elements = |assembler: &mut Assembler, place: usize, size: usize| {
+            let moved = self.element(place, size, Position(START, 0));
+            assembler.emit(Lea, &[In(POINTERS[place]), Memory(moved)]);
+        };
+        let by_pitches = |assembler: &mut Assembler, place: usize, next: Register, extent: MemoryOperand| {
+            start(assembler, next, extent);
+            assembler.emit(Imul, &[In(START), Memory(pitch(place))]);
+            assembler.emit(Add, &[In(POINTERS[place]), In(START)]);
+        };
+        let (inputs, values) = (&self.recipe.inputs, &self.recipe.values);
+        assembler.emit(Xor, &[In(ROW), In(ROW)]);
+        let each_band = assembler.label(1);
+        assembler.emit(Xor, &[In(COLUMN), In(COLUMN)]);
+        let each_square = assembler.label(1);
+        (0..=inputs.len()).for_each(|place| point(assembler, place));
+        by_pitches(assembler, input + 1, COLUMN, width);
+        start(assembler, ROW, rows);
+        by_elements(assembler, input + 1, inputs[input].0.size());
+        self.moving().for_each(|place| by_pitches(assembler, place, ROW, rows));
+        start(assembler, COLUMN, width);
+        by_elements(assembler, 0, values[values.len() - 1].1.size());
+        for (at, (dtype, _)) in inputs.iter().enumerate().filter(|(_, input)| matches!(input.1, Role::Dense { .. })) {
+            by_elements(assembler, at + 1, dtype.size());
+        }
+        let loaded = self.body.values.iter().position(|value| value.source == Source::Load(input));
+        let (position, mut spilled) = (Position(Register::None, 0), 0);
+        for register in square::load(assembler, POINTERS[input + 1], pitch(input + 1)) {
+            self.splats(assembler, false);
+            let store = |assembler: &mut Assembler, _, result| self.store(assembler, result, position);
+            let ready = loaded.map(|value| (value, register));
+            spilled = spilled.max(section::emit(self, assembler, &[position], ready, store));
+            self.next_row(assembler);
+        }
+        repeat(assembler, COLUMN, width, each_square);
+        repeat(assembler, ROW, rows, each_band);
+        spilled
     }
 
     /// The pointer to a row's sum, if it takes those.
@@ -296,7 +379,7 @@ impl<'a> Frame<'a> {
                         None => {}
                     }
                 };
-                spilled = spilled.max(section::emit(self, assembler, group, finish));
+                spilled = spilled.max(section::emit(self, assembler, group, None, finish));
             }
         };
         if sums.is_some() {

@@ -23,7 +23,7 @@ pub(super) enum Class {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Source {
     Constant(u64),
-    /// An input that is dense.
+    /// An input that is dense or transposed.
     Load(usize),
     /// An input that is repeated.
     Splat(usize),
@@ -72,7 +72,11 @@ pub(super) fn supports(node: &Node) -> bool {
 
 impl Body {
     pub fn new(recipe: &Recipe, graph: &Graph, result: Id) -> Self {
+        let count = |test: fn(Operation) -> bool| graph.nodes().filter(|node| test(node.operation)).count();
+        let conversions = count(|operation| matches!(operation, Operation::Convert(_)));
+        let products = count(|operation| matches!(operation, Operation::Mul | Operation::Fma));
         let mut lowering = Lowering {
+            adds_by_multipliers: conversions > products + 1,
             recipe,
             graph,
             values: IndexSet::default(),
@@ -91,6 +95,8 @@ struct Lowering<'a> {
     graph: &'a Graph,
     values: IndexSet<Value, foldhash::fast::RandomState>,
     done: HashMap<Id, Index>,
+    /// Whether `a + b` is `a * 1 + b`, which has the same bits. Conversions keep the adders busy.
+    adds_by_multipliers: bool,
 }
 
 /// The bytes of a lane that holds a type.
@@ -161,7 +167,7 @@ impl Lowering<'_> {
     fn input(&mut self, input: usize) -> Index {
         let (dtype, role) = self.recipe.inputs[input];
         let source = match role {
-            Role::Dense { .. } => Source::Load(input),
+            Role::Dense { .. } | Role::Transposed => Source::Load(input),
             Role::Repeated { .. } => Source::Splat(input),
         };
         let elements = self.add(source, Class::Lanes(dtype.size()), &[]);
@@ -319,6 +325,11 @@ impl Lowering<'_> {
             (Operation::Fma, _) => {
                 let source = Source::Instruction([Vfmadd213ps, Vfmadd213pd][wide], Form::Fma, None);
                 return self.add(source, class, args);
+            }
+            (Operation::Add, F32) if self.adds_by_multipliers => {
+                let (source, one) = (Source::Instruction(Vfmadd213ps, Form::Fma, None), 1f32.to_bits().into());
+                let one = self.constant(one, size);
+                return self.add(source, class, &[args[0], one, args[1]]);
             }
             (Operation::Round, _) => return self.add(rounding(0), class, args),
             (Operation::Floor, _) => return self.add(rounding(1), class, args),

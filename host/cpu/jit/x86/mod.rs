@@ -8,6 +8,7 @@ mod function;
 mod graph;
 mod lower;
 mod section;
+mod square;
 mod sum;
 mod symbols;
 mod trace;
@@ -46,7 +47,7 @@ impl Code {
 
     /// # Safety
     /// The contract of a `map::Loop`, with inputs in the recipe's roles, a width that gives the
-    /// recipe's `Row`, and room to spill. If it streams, the contract of `memory::stream` too.
+    /// recipe's `Row` unless it transposes, and room to spill. If it streams, the contract of `memory::stream` too.
     #[inline(always)]
     pub unsafe fn run(&self, operands: &Operands, bases: Bases) {
         // SAFETY: the caller's promise, and `self` keeps the pages mapped.
@@ -85,8 +86,8 @@ fn traced(function: Function) -> Option<Arc<trace::Trace>> {
         .clone()
 }
 
-/// `None` if the system refuses memory that can be executed, or if it is to sum and has narrower
-/// vectors than a fold or too few registers.
+/// `None` if the system refuses memory that can be executed, or if a loop that sums or
+/// transposes would have too few lanes or registers.
 pub(crate) fn compile(recipe: &Recipe) -> Option<Code> {
     static CACHE: LazyLock<Mutex<LruCache<Recipe, Code>>> =
         LazyLock::new(|| Mutex::new(LruCache::new(KEPT)));

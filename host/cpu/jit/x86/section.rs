@@ -68,11 +68,13 @@ struct Section<'a> {
 }
 
 /// Computes the vectors at these positions, and gives the number of values spilled. `finish` gets
-/// the number and the register of each result, which it must leave as it is.
+/// the number and the register of each result, which it must leave as it is. A value of the first
+/// vector may be `ready`, in a register that is not among the frame's.
 pub(super) fn emit(
     frame: &Frame,
     assembler: &mut Assembler,
     positions: &[Position],
+    ready: Option<(Index, usize)>,
     finish: impl Fn(&mut Assembler, usize, Register),
 ) -> usize {
     let body = frame.body;
@@ -88,6 +90,9 @@ pub(super) fn emit(
     for (register, &value) in frame.pinned.iter().enumerate() {
         section.held[register] = Some((value, 0));
         section.uses.entry((value, 0)).or_default().push(usize::MAX);
+    }
+    if let Some((value, register)) = ready {
+        section.held[register] = Some((value, 0));
     }
     let order = order(body, positions.len());
     let results: Vec<Key> = (0..positions.len()).map(|vector| section.key(body.result, vector)).collect();
