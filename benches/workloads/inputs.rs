@@ -1,6 +1,7 @@
 //! The sizes, and the inputs of a workload at one size.
 
 use evenkeel::{Array, Device, Element, f16};
+use rayon::prelude::*;
 
 /// The sides of a workload's main operand.
 #[derive(Clone, Copy)]
@@ -126,7 +127,8 @@ impl Inputs {
 
     pub fn array<T: Stored>(&mut self, source: Source<T>, shape: &[usize]) -> Array<T> {
         let (Source(name, distribution), stream, ids) = (source, self.made.len(), self.size.ids());
-        let values: Vec<T> = (0..shape.iter().product())
+        let values: Vec<T> = (0..shape.iter().product::<usize>())
+            .into_par_iter()
             .map(|index| distribution(draw(stream, index), ids))
             .collect();
         self.made.push(Input {
