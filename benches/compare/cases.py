@@ -1,7 +1,6 @@
 """The cases that `benches/workloads` exports, and what a peer supplies to compute them."""
 
 import json
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,14 +24,6 @@ class Case:
     stride: int
     sample: list[float]
     first_call_seconds: float
-
-    def read_inputs(self, folder: Path) -> list[NDArray[Any]]:
-        return [
-            np.fromfile(
-                folder / each["file"], each["dtype"], math.prod(each["shape"])
-            ).reshape(each["shape"])
-            for each in self.inputs
-        ]
 
     def agrees(self, sample: Sequence[float]) -> bool:
         """Loose enough for a peer that adds in `f32`, or keeps `f16` steps in `f32`."""

@@ -4,6 +4,7 @@ Each peer has a process to itself, so that no other library's idle threads spin 
 """
 
 import argparse
+import functools
 import gc
 import importlib
 import json
@@ -72,6 +73,12 @@ def main() -> None:
     print(json.dumps({"version": peer.version}), flush=True)
     gc.freeze()
 
+    # Many cases share their inputs, which take longer to reach a GPU than to time there.
+    @functools.lru_cache(maxsize=None if options.device == "cuda" else 0)
+    def upload(file: str, dtype: str, shape: tuple[int, ...]) -> Any:
+        values = np.fromfile(options.folder / file, dtype, math.prod(shape))
+        return peer.upload(values.reshape(shape))
+
     shard, shards = options.compile_only or (0, 1)
     cases = load_cases(options.folder)[shard::shards]
     if options.peer == "copy":
@@ -79,7 +86,7 @@ def main() -> None:
     for case in cases:
         if not (variants := peer.variants(case)):
             continue
-        inputs = [peer.upload(x) for x in case.read_inputs(options.folder)]
+        inputs = [upload(x["file"], x["dtype"], tuple(x["shape"])) for x in case.inputs]
         for function in variants:
             line: dict[str, Any] = {"case": case.name}
             try:

@@ -18,6 +18,8 @@ pub(super) struct Context {
     pub name: String,
     pub multiprocessors: usize,
     pub memory: usize,
+    /// Whether kernels can wait for the launch before their own.
+    pub takes_turns: bool,
     pub raw: CUcontext,
     pub stream: CUstream,
     device: CUdevice,
@@ -67,7 +69,8 @@ impl Context {
             if ordinal >= count {
                 return Err(Error::NoGpu { ordinal, count });
             }
-            check_driver(output(|version| cuDriverGetVersion(version))?)?;
+            let version = output(|version| cuDriverGetVersion(version))?;
+            check_driver(version)?;
             let (device, mut name) = (
                 output(|device| cuDeviceGet(device, ordinal as i32))?,
                 [0u8; 256],
@@ -76,9 +79,10 @@ impl Context {
             let (name, attribute) = (driver::text(&name), |which| {
                 output(|value| cuDeviceGetAttribute(value, which, device))
             });
+            let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
             check_gpu(
                 &name,
-                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                major,
                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             )?;
             let multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
@@ -90,6 +94,7 @@ impl Context {
                 name,
                 multiprocessors,
                 memory,
+                takes_turns: major >= 9 && version >= 11080,
                 raw,
                 stream: null_mut(),
                 device,
@@ -134,6 +139,11 @@ impl Context {
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is live, and its context is current.
         self.bound(|| unsafe { cuStreamSynchronize(self.stream) })
+    }
+
+    /// The same, for work on the host's memory, which must end even if the wait fails.
+    pub fn finish(&self) -> Result<()> {
+        (self.synchronize()).inspect_err(|_| release(|| self.synchronize()))
     }
 }
 

@@ -51,6 +51,8 @@ calls! {
     cuStreamSynchronize(stream: CUstream);
     cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);
     cuMemFree_v2(address: CUdeviceptr);
+    cuMemHostAlloc(address: *mut *mut c_void, bytes: usize, flags: c_uint);
+    cuMemFreeHost(address: *mut c_void);
     cuMemsetD8Async(address: CUdeviceptr, value: u8, bytes: usize, stream: CUstream);
     cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream);
     cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream);
@@ -68,7 +70,7 @@ calls! {
 }
 
 #[cold]
-fn failure(call: &'static str, code: u32) -> Error {
+pub(super) fn failure(call: &'static str, code: u32) -> Error {
     unsafe extern "C" {
         fn cuGetErrorName(code: u32, text: *mut *const c_char) -> u32;
         fn cuGetErrorString(code: u32, text: *mut *const c_char) -> u32;

@@ -7,6 +7,8 @@ mod context;
 mod driver;
 mod kernel;
 mod layout;
+mod mailboxes;
+mod overlap;
 mod parameters;
 mod share;
 mod splice;
@@ -19,9 +21,11 @@ use crate::{Device, Error, Result, Site};
 use context::{Context, Module};
 use cust::sys::CUstream;
 use driver::*;
-use evenkeel_kernels::walk::Partials;
-use layout::{Chooser, PARTIAL_BYTES, Recipe, TICKETS};
+use evenkeel_kernels::walk::{EMPTY, Partials};
+use layout::{BINS, Chooser, PARTIAL_BYTES, Recipe, TICKETS};
 use lru::LruCache;
+use mailboxes::Mailboxes;
+use overlap::Overlapped;
 use parameters::Parameters;
 use parking_lot::Mutex;
 use std::fmt;
@@ -34,11 +38,15 @@ use tuning::Tuning;
 /// The most kernels that a device keeps for plans yet to come. Cached plans keep their own.
 const MODULES: NonZero<usize> = NonZero::new(512).unwrap();
 const TICKET_BYTES: usize = TICKETS * size_of::<u32>();
+/// The tickets and a scatter's totals, which each launch leaves as it found them.
+const KEPT_BYTES: usize = TICKET_BYTES + BINS.next_power_of_two() * size_of::<u64>();
 
 pub(crate) struct Cuda {
     context: Arc<Context>,
     tuning: Tuning,
-    /// The tickets, then the partial results. Launches on one stream take turns with it.
+    overlapped: Option<Overlapped>,
+    mailboxes: Mailboxes,
+    /// The tickets, the totals, then the partial results. Launches on one stream take turns with it.
     workspace: usize,
     modules: Mutex<Modules>,
 }
@@ -88,19 +96,24 @@ impl Cuda {
             cache: LruCache::sparse(MODULES),
             compiled: 0,
         });
+        let (context, tuning) = (Arc::new(context), Tuning::from_environment()?);
         let mut cuda = Self {
-            context: Arc::new(context),
-            tuning: Tuning::from_environment()?,
+            overlapped: Overlapped::find().filter(|_| context.takes_turns && tuning.overlap == 1),
+            mailboxes: Mailboxes::new(context.clone()),
+            context,
+            tuning,
             workspace: 0,
             modules,
         };
-        let bytes = TICKET_BYTES + PARTIAL_BYTES;
+        let bytes = KEPT_BYTES + PARTIAL_BYTES;
         cuda.workspace = cuda.allocate(bytes)?.ok_or_else(|| Error::OutOfMemory {
             device: cuda.to_string(),
             bytes: bytes as u128,
         })?;
-        // SAFETY: the tickets are the start of the new allocation.
-        unsafe { cuda.fill(cuda.workspace, TICKET_BYTES, 0)? };
+        let mut kept = vec![EMPTY; KEPT_BYTES / 8];
+        kept[..TICKET_BYTES / 8].fill(0);
+        // SAFETY: those are the start of the new allocation.
+        unsafe { cuda.upload(bytemuck::cast_slice(&kept), cuda.workspace)? };
         Ok(cuda)
     }
 
@@ -111,10 +124,7 @@ impl Cuda {
         }
         self.context.bound(|| {
             copy(self.context.stream)?;
-            // SAFETY: the stream is live.
-            let wait = || unsafe { cuStreamSynchronize(self.context.stream) };
-            // The copy must not outlive the caller's borrow, even if the wait fails.
-            wait().inspect_err(|_| release(wait))
+            self.context.finish()
         })
     }
 }
@@ -122,12 +132,10 @@ impl Cuda {
 impl Backend for Cuda {
     type Kernel = Kernel;
     const IS_HOST: bool = false;
+    const BINS: usize = BINS;
 
     fn compile(&self, step: Step, aligned: &dyn Fn(usize) -> bool) -> Result<Kernel> {
-        let (tickets, states) = (
-            self.workspace as u64,
-            (self.workspace + TICKET_BYTES) as u64,
-        );
+        let (tickets, states) = (self.workspace as u64, (self.workspace + KEPT_BYTES) as u64);
         let (multiprocessors, partials) = (
             self.context.multiprocessors,
             Partials {
@@ -142,6 +150,7 @@ impl Backend for Cuda {
             tuning: &self.tuning,
             multiprocessors,
             partials,
+            totals: (self.workspace + TICKET_BYTES) as u64,
         };
         let (recipe, mut geometry) = chooser.choose();
         let blocks = i32::try_from(geometry.blocks)
@@ -152,7 +161,7 @@ impl Backend for Cuda {
         let (module, state_bytes) = match modules.cache.get(&recipe) {
             Some(found) => found.clone(),
             None => {
-                let source = kernel::source(&recipe);
+                let source = kernel::source(&recipe, self.context.takes_turns);
                 let found = (
                     Arc::new(Module::load(&self.context, source.ptx, &source.entry)?),
                     source.state_bytes,
@@ -186,8 +195,12 @@ impl Backend for Cuda {
         ) = ([words.as_mut_ptr().cast()], kernel);
         let blocks = blocks.map_err(|elements| Error::TooLarge { elements })?;
         // SAFETY: the kernel has one parameter of that many words, which the driver copies. The
-        // addresses in them are valid by the contract of `Backend`.
+        // addresses in them are valid by the contract of `Backend`. It takes its turn if launches overlap.
         self.context.bound(|| unsafe {
+            if let Some(overlapped) = self.overlapped {
+                let (size, stream) = ((blocks, *threads), self.context.stream);
+                return overlapped.launch(module.function, size, stream, block.as_mut_ptr());
+            }
             cuLaunchKernel(
                 module.function,
                 blocks,
@@ -261,6 +274,14 @@ impl Backend for Cuda {
         })
     }
 
+    fn receive<E: From<Error>>(
+        &self,
+        to: &mut [MaybeUninit<u8>],
+        work: impl FnOnce(usize) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.mailboxes.receive(to, work)
+    }
+
     fn compiled(&self) -> (u64, usize) {
         let modules = self.modules.lock();
         (modules.compiled, modules.cache.len())
@@ -271,7 +292,7 @@ impl Drop for Cuda {
     fn drop(&mut self) {
         if self.workspace != 0 {
             // SAFETY: `new` allocated it, and nothing is left to launch.
-            release(|| unsafe { self.free(self.workspace, TICKET_BYTES + PARTIAL_BYTES) });
+            release(|| unsafe { self.free(self.workspace, KEPT_BYTES + PARTIAL_BYTES) });
         }
     }
 }

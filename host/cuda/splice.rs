@@ -95,19 +95,26 @@ pub(super) struct Splicer {
     calls: Vec<Option<Call>>,
     known: HashMap<(&'static str, Values), Values>,
     parameters: HashMap<(usize, bool), Value>,
+    takes_turn: bool,
 }
 
 impl Splicer {
-    pub fn new(entry: String) -> Self {
+    /// A kernel that takes its turn begins by waiting for the launch before it.
+    pub fn new(entry: String, takes_turn: bool) -> Self {
         let (known, parameters) = Default::default();
-        Self {
+        let mut splicer = Self {
             entry,
             sections: vec![String::new()],
             registers: Vec::new(),
             calls: Vec::new(),
             known,
             parameters,
+            takes_turn,
+        };
+        if takes_turn {
+            splicer.run(BEGIN, "take_turn", &[], &[]);
         }
+        splicer
     }
 
     pub fn section(&mut self) -> Section {
@@ -264,7 +271,11 @@ impl Splicer {
         threads: u32,
         elements: usize,
     ) -> String {
-        let ((major, minor), entry, registers) = (VERSION, &self.entry, self.registers.len());
+        let ((major, minor), target) = match self.takes_turn {
+            true => (VERSION.max((7, 8)), ".target sm_90"),
+            false => (VERSION, TARGET),
+        };
+        let (entry, registers) = (&self.entry, self.registers.len());
         let (bytes, shared) = (words * 8, shared.max(8));
         let body = self.fill(template(entry), &[], &[], holes);
         // Up to 256 threads fit with any number of registers, and a bound tempts ptxas to spill.
@@ -273,7 +284,7 @@ impl Splicer {
             _ => format!(".maxntid {threads}, 1, 1\n"),
         };
         format!(
-            "// A thread takes {elements} elements at a time.\n.version {major}.{minor}\n{TARGET}\n.address_size 64\n\
+            "// A thread takes {elements} elements at a time.\n.version {major}.{minor}\n{target}\n.address_size 64\n\
              .visible .entry {entry}(.param .align 8 .b8 {entry}_param_0[{bytes}])\n{bound}{{\n\
              .shared .align 8 .b8 shared[{shared}];\n.reg .b32 %word<{registers}>;\n.reg .b64 %long<{registers}>;\n\
              {body}}}\n"

@@ -39,8 +39,10 @@ tuning! {
     reduce_blocks = 4, 1..=32;
     /// The most tiles that a thread takes while it holds a broadcast operand in registers.
     broadcast_turns = 16, 1..=64;
-    /// The fewest items for each element of its target that make a block scatter to shared memory.
+    /// The fewest items for each bin in each copy that a block makes of a scatter's bins.
     bin_items = 4, 1..=1_000_000;
+    /// Whether a launch may start while the one before it runs, where the GPU can.
+    overlap = 1, [0, 1];
     /// Bits of index arithmetic where 32 would do. Tests set 64 to reach that code with small arrays.
     index_bits = 32, [32, 64];
 }

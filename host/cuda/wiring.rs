@@ -1,6 +1,6 @@
 //! Wires up a step's instructions for the elements of a thread's tile, wherever those are.
 
-use super::layout::{Class, Mode, Recipe};
+use super::layout::{Mode, Recipe};
 use super::parameters::Words;
 use super::splice::{Section, Splicer, Value, Values};
 use crate::plan::{Action, DimSet, Instruction, dims_in};
@@ -153,7 +153,8 @@ impl Wiring<'_> {
         self.splicer.parameter(self.words.access(access), true)
     }
 
-    fn offset_address(&mut self, access: usize, offset: Value, size: usize) -> Value {
+    /// The address of the element so many past that.
+    pub fn offset_address(&mut self, access: usize, offset: Value, size: usize) -> Value {
         let base = self.base(access);
         self.index("address", &[base, offset, size.into()])[0]
     }
@@ -188,7 +189,13 @@ impl Wiring<'_> {
     }
 
     /// The address that an index chooses, and whether there is one.
-    fn locate(&mut self, access: usize, point: &Point, index: Value, live: Value) -> [Value; 2] {
+    pub fn locate(
+        &mut self,
+        access: usize,
+        point: &Point,
+        index: Value,
+        live: Value,
+    ) -> [Value; 2] {
         let start = self.address(access, point, self.recipe.accesses[access].size);
         let jump = self.splicer.parameter(self.words.access(access) + 1, true);
         let located = self.splicer.pure("locate", &[start, index, jump, live]);
@@ -420,8 +427,8 @@ impl Wiring<'_> {
                     }
                     _ => unreachable!("that is no sink"),
                 };
-                if let Action::ScatterAdd(access) = sink.action {
-                    run = self.scatter(section, sink, access, &run, [address, live, value]);
+                if let Action::ScatterAdd(_) = sink.action {
+                    run = self.scatter(section, sink, &run, [address, live, value]);
                 } else {
                     self.splicer
                         .run(section, &store, &[address, live, value], &[]);
@@ -429,8 +436,8 @@ impl Wiring<'_> {
                 position += 1;
             }
         }
-        if let Action::ScatterAdd(access) = sink.action {
-            self.scatter(section, sink, access, &run, [Value::FALSE; 3]);
+        if let Action::ScatterAdd(_) = sink.action {
+            self.scatter(section, sink, &run, [Value::FALSE; 3]);
         }
     }
 
@@ -439,22 +446,12 @@ impl Wiring<'_> {
         &mut self,
         section: Section,
         sink: &Instruction,
-        access: usize,
         run: &[Value],
         item: [Value; 3],
     ) -> Values {
-        let target = self.base(access);
-        let (name, to_bins) = match self.recipe.class {
-            Class::Bins { .. } => ("bin", Some(self.one("to_bins", &[target]))),
-            _ => ("scatter", None),
-        };
-        let arguments = [run, &item, to_bins.as_slice()].concat();
-        self.splicer.run(
-            section,
-            &format!("{name}_{:?}", sink.dtype),
-            &arguments,
-            &[],
-        )
+        let name = format!("scatter_{:?}", sink.dtype);
+        self.splicer
+            .run(section, &name, &[run, &item].concat(), &[])
     }
 }
 

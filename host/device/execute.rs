@@ -1,6 +1,6 @@
 //! Runs a plan: allocates its buffers, and launches its steps.
 
-use super::runtime::{Compiled, Stage};
+use super::runtime::{Compiled, RECEIVED_BYTES, Stage};
 use super::{Backend, Device, Runtime};
 use crate::expr::node::Term;
 use crate::tape::Tape;
@@ -111,6 +111,13 @@ impl<B: Backend> Runtime<B> {
             Outputs::Host(bytes) if B::IS_HOST => {
                 slots[inputs + plan.outputs[0]] = bytes.as_mut_ptr() as usize
             }
+            Outputs::Host(bytes) if plan.simple.is_some() && bytes.len() <= RECEIVED_BYTES => {
+                return self.backend.receive(bytes, |address| {
+                    slots[inputs] = address;
+                    // SAFETY: as below.
+                    unsafe { self.launch(&plan.steps[0], slots, scalars) }
+                });
+            }
             Outputs::Host(bytes) => {
                 let buffer = device.allocate(bytes.len() as u128)?;
                 slots[inputs + plan.outputs[0]] = buffer.address();
@@ -120,7 +127,7 @@ impl<B: Backend> Runtime<B> {
         // SAFETY: the key matched, so the inputs, which `roots` keeps alive, have the layouts that
         // the plan was made for; and the outputs have their slots. A plan fills a buffer before
         // reading it, and writes to an input only if its caller holds the one reference to that.
-        unsafe { self.run_steps(device, plan, slots, scalars)? };
+        unsafe { self.run_checked(plan, slots, scalars)? };
         if let Some((buffer, bytes)) = download {
             buffer.read(bytes)?;
         }
@@ -142,31 +149,47 @@ impl<B: Backend> Runtime<B> {
         Ok(())
     }
 
-    /// Runs a plan's steps, each with its temporaries.
+    /// Runs a plan's steps, and if they check indices, waits for their verdict.
     ///
     /// # Safety
     /// The slots of its inputs and its outputs are as [`Backend::launch`] requires.
-    unsafe fn run_steps(
+    #[inline(always)]
+    unsafe fn run_checked(
         &self,
-        device: &Device,
         plan: &Compiled<B::Kernel>,
         slots: &mut [usize],
         scalars: &[u64],
     ) -> Result<(), Stop> {
-        let inputs = slots.len() - plan.buffers.len();
-        let (mut word, mut flag) = (0u64, None);
-        if let Some(buffer) = plan.flag {
-            slots[inputs + buffer] = if B::IS_HOST {
-                &raw mut word as usize
-            } else {
-                let flag = flag
-                    .insert(device.allocate(plan.buffers[buffer])?)
-                    .address();
-                // SAFETY: the flag is a new buffer of one word.
-                unsafe { self.backend.fill(flag, size_of::<u64>(), 0)? };
-                flag
-            };
+        let Some(flag) = plan.flag else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.run_steps(plan, slots, scalars) };
+        };
+        let mut word = 0u64;
+        // SAFETY: they are the word's bytes, and `receive` leaves them initialised.
+        let bytes =
+            unsafe { std::slice::from_raw_parts_mut((&raw mut word).cast(), size_of::<u64>()) };
+        self.backend.receive(bytes, |address| {
+            slots[slots.len() - plan.buffers.len() + flag] = address;
+            // SAFETY: the caller's promise, and the flag has its word.
+            unsafe { self.run_steps(plan, slots, scalars) }
+        })?;
+        if word == 0 {
+            Ok(())
+        } else {
+            Err(Stop::BadIndex)
         }
+    }
+
+    /// Runs a plan's steps, each with its temporaries.
+    ///
+    /// # Safety
+    /// The slots of its inputs, its outputs and its flag are as [`Backend::launch`] requires.
+    unsafe fn run_steps(
+        &self,
+        plan: &Compiled<B::Kernel>,
+        slots: &mut [usize],
+        scalars: &[u64],
+    ) -> Result<(), Stop> {
         let mut temporaries = Temporaries {
             runtime: self,
             plan,
@@ -179,17 +202,7 @@ impl<B: Backend> Runtime<B> {
             unsafe { self.launch(step, temporaries.slots, scalars)? };
             temporaries.leave(step);
         }
-        if let Some(flag) = flag {
-            // SAFETY: the flag is as long as the word.
-            flag.read(unsafe {
-                std::slice::from_raw_parts_mut((&raw mut word).cast(), size_of::<u64>())
-            })?;
-        }
-        if word == 0 {
-            Ok(())
-        } else {
-            Err(Stop::BadIndex)
-        }
+        Ok(())
     }
 }
 

@@ -9,6 +9,8 @@ mod runtime;
 pub(crate) use buffer::Buffer;
 pub(crate) use evaluate::{evaluate, evaluate_again};
 pub(crate) use execute::{Outputs, Stop};
+#[cfg(feature = "cuda")]
+pub(crate) use runtime::RECEIVED_BYTES;
 pub(crate) use runtime::{Backend, Runtime};
 
 use crate::Result;

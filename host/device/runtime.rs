@@ -2,11 +2,11 @@
 
 use super::Stats;
 use super::pool::Pool;
-use crate::Result;
 use crate::counter::Counter;
 use crate::expr::node::Term;
 use crate::plan::{Plan, Step};
 use crate::tape::{PACK_BYTES, Tape};
+use crate::{Error, Result};
 use lru::LruCache;
 use parking_lot::Mutex;
 use std::mem::MaybeUninit;
@@ -16,6 +16,9 @@ use std::sync::{Arc, LazyLock};
 const PLANS: usize = 1024;
 /// The most words that their keys have in all, not counting the newest plan's.
 const PLAN_WORDS: usize = 1 << 18;
+
+/// The most bytes that a step writes straight to the host from another device.
+pub(crate) const RECEIVED_BYTES: usize = 4096;
 
 /// What a kind of device provides. Work runs in the order it is asked for.
 ///
@@ -27,6 +30,8 @@ pub(crate) trait Backend: std::fmt::Display {
     type Kernel;
     /// Whether it can write straight to the host's memory.
     const IS_HOST: bool;
+    /// The most totals of a scatter that it keeps itself; see [`Step::scatter_start`].
+    const BINS: usize = 0;
 
     /// `aligned` says whether a slot's address is a multiple of [`PACK_BYTES`].
     fn compile(&self, step: Step, aligned: &dyn Fn(usize) -> bool) -> Result<Self::Kernel>;
@@ -45,6 +50,18 @@ pub(crate) trait Backend: std::fmt::Display {
     unsafe fn upload(&self, from: &[u8], to: usize) -> Result<()>;
     /// Returns once it has finished with `to`.
     unsafe fn download(&self, from: usize, to: &mut [MaybeUninit<u8>]) -> Result<()>;
+    /// Has `work` launch steps that write at most [`RECEIVED_BYTES`] to the address that it is given,
+    /// where they find zeros, and returns once those bytes are in `to`.
+    #[inline(always)]
+    fn receive<E: From<Error>>(
+        &self,
+        to: &mut [MaybeUninit<u8>],
+        work: impl FnOnce(usize) -> Result<(), E>,
+    ) -> Result<(), E> {
+        const { assert!(Self::IS_HOST) };
+        to.fill(MaybeUninit::new(0));
+        work(to.as_mut_ptr() as usize)
+    }
 
     /// Kernels compiled so far, and how many are cached.
     fn compiled(&self) -> (u64, usize) {
@@ -111,7 +128,7 @@ impl<B: Backend> Runtime<B> {
 
     #[cold]
     fn compile(&self, roots: &[&Term], tape: &Tape) -> Result<Arc<Compiled<B::Kernel>>> {
-        let plan = Plan::new(roots, tape);
+        let plan = Plan::new(roots, tape, B::BINS);
         let inputs = tape.addresses.len();
         let mut lives = vec![None; plan.buffers.len()];
         let aligned = |slot: usize| {

@@ -60,6 +60,8 @@ pub(super) struct Facts {
 pub(super) struct Graph {
     values: IndexSet<Value, foldhash::fast::RandomState>,
     pub facts: Vec<Facts>,
+    /// The most totals of a scatter that the device keeps.
+    pub bins: usize,
 }
 
 impl std::ops::Index<Id> for Graph {
@@ -126,6 +128,11 @@ impl Graph {
             Primitive::Concat(_) | Primitive::Scatter(_) => staged,
             _ => facts,
         }
+    }
+
+    /// Whether the device keeps the totals of a scatter to this shape.
+    pub fn is_binned(&self, target: &Shape) -> bool {
+        (1..=self.bins).contains(&target.size())
     }
 
     /// A key that sorts every value after its inputs, and values of one stage together.

@@ -55,8 +55,9 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    pub fn new(roots: &[&Term], tape: &Tape) -> Self {
-        let (graph, roots) = expand::expand(roots, tape);
+    /// The device keeps the totals of a scatter to at most `bins` elements, which is then one step.
+    pub fn new(roots: &[&Term], tape: &Tape, bins: usize) -> Self {
+        let (graph, roots) = expand::expand(roots, tape, bins);
         schedule::schedule(graph, &roots, tape.addresses.len())
     }
 }

@@ -71,8 +71,14 @@ impl Schedule<'_> {
                 }
             }
             (&Primitive::Scatter(axis), &[start, index, values]) => {
-                steps.extend(Fuser::indexed(self, id, axis, [index, values], slot));
-                steps.extend(Fuser::store(self, start, &value.shape, slot, &whole));
+                let step = Fuser::indexed(self, id, axis, [index, values], slot);
+                let is_whole = step
+                    .as_ref()
+                    .is_some_and(|step| step.scatter_start.is_some());
+                steps.extend(step);
+                if !is_whole {
+                    steps.extend(Fuser::store(self, start, &value.shape, slot, &whole));
+                }
             }
             _ => steps.extend(Fuser::store(self, id, &value.shape, slot, &whole)),
         }

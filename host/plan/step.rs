@@ -22,6 +22,9 @@ pub(crate) struct Step {
     pub params: Vec<Param>,
     /// The elements of the array that an [`Action::ScatterAdd`] adds to.
     pub scatter_len: usize,
+    /// If the device keeps the totals, the access of the elements to which they are added in the end.
+    /// The scatter's own array, of the same type, then only receives those sums.
+    pub scatter_start: Option<usize>,
     /// Holds no size and no scalar's value. Each instruction follows its arguments.
     pub code: Vec<Instruction>,
 }

@@ -4,6 +4,11 @@
 pub const BLOCK: u32 = 256;
 /// The bytes in which global memory is read and written.
 pub const SECTOR: u32 = 32;
+/// The bits of a bin to which nothing is added: -0, which changes no float. An integer starts from
+/// the same bits, and has them taken off in the end.
+pub const EMPTY: u64 = (-0f64).to_bits();
+/// The bins that a thread turns into results at a time, a block's width apart.
+pub const BINS_AT_ONCE: u32 = 4;
 
 /// Defines structs of words, which are copied to a kernel as they are.
 macro_rules! parameters {
@@ -50,6 +55,14 @@ parameters! {
         pub flat: Flat,
         /// The bins: one for each element of the target.
         pub len: u64,
+        /// The copies of them, a power of two, which spread a warp's atomics.
+        pub copies: u64,
+        /// Words from one copy to the next.
+        pub pitch: u64,
+        /// The address of a total for each bin, which is [`EMPTY`] between launches.
+        pub totals: u64,
+        /// The address of a `u32` that is 0 between launches.
+        pub ticket: u64,
     }
 
     /// The walk for a transposed operand: a block takes a rectangle of a matrix.

@@ -59,6 +59,11 @@ impl Fault {
         self.survive(|| x.scatter_add(0, &picks, 0.5))?;
         assert_eq!(self.survive(|| x.to_vec())?[..5], [5., 6., 6., 2., 1.]);
         assert_eq!(self.survive(|| (&x - &old).sum(..).item())?, 15.0);
+        device.set_poison(true);
+        let mut few = self.survive(|| Array::<f32>::zeros(&device, [4]))?;
+        self.survive(|| few.scatter_add(0, &picks, 0.5))?;
+        assert_eq!(self.survive(|| few.to_vec())?, [0., 0., 0., 1.]);
+        drop(few);
         self.survive(|| device.trim())?;
 
         // `cust` does not try again when its own allocation or release fails.

@@ -220,6 +220,8 @@ simulated! {
         let device = gpu();
         let table = random(&device, 1, &[50, 64]);
         let picks = (random(&device, 2, &[1000]) * 50.0).cast::<i32>().eval()?;
+        // The first wait allocates the word that a bad index would set.
+        assert!(picks.max(..).item()? < 50);
         assert_one_pass(&device, &table.take(0, &picks).square().sum(1));
         assert_one_pass(&device, &table.take_or(0, &picks, 0.0).sum(..));
     }
@@ -258,7 +260,9 @@ simulated! {
             let picks = arange::<i32>(&device, LEN).safe_rem(touched as i32).eval()?;
             let mut bins = Array::<f32>::zeros(&device, [len])?;
             let trace = Trace::of(&device, || bins.scatter_add(0, &picks, 1.0))?.1;
-            let atomics = trace.total("launch", "global_atomics");
+            assert_eq!(trace.count("launch"), 1, "{trace:?}");
+            // Each block also draws a ticket.
+            let atomics = trace.total("launch", "global_atomics") - trace.blocks();
             assert!(atomics <= trace.blocks() * touched && atomics <= LEN / 8, "{trace:?}");
             assert_eq!(bins.to_vec()?[..touched], vec![(LEN / touched) as f32; touched]);
         }

@@ -32,7 +32,11 @@ on_each_device!(
     shared_subexpressions_are_not_expanded,
     a_deep_expression_does_not_overflow_the_stack,
 );
-on_each_device!(alone: an_empty_result_launches_nothing, arrays_move_between_threads);
+on_each_device!(
+    alone: an_empty_result_launches_nothing,
+    arrays_move_between_threads,
+    each_call_sees_all_that_the_one_before_wrote,
+);
 
 const NAN: f32 = f32::NAN;
 
@@ -68,6 +72,22 @@ fn a_half_precision_sum_does_not_stall(device: &Device) -> Result<()> {
         &Array::full(device, f16::ONE, [4096, 2])?.sum(0),
         &[f16::from_f32(4096.0); 2],
     );
+    Ok(())
+}
+
+/// A GPU starts a launch while the one before runs, and here each writes what that one read.
+fn each_call_sees_all_that_the_one_before_wrote(device: &Device) -> Result<()> {
+    // Poison would come between the launches.
+    device.set_poison(false);
+    for (len, turns) in [(1000, 100), (100_003, 10)] {
+        let mut x = arange::<i32>(device, len).eval()?;
+        for _ in 0..turns {
+            x = (x.slice(s![..;-1]) + 1).eval()?;
+            x = (&x + x.min(..)).eval()?;
+            x = (&x - x.min(..).safe_div_trunc(2)).eval()?;
+        }
+        assert_values(&x, &(turns..turns + len as i32).collect::<Vec<_>>());
+    }
     Ok(())
 }
 

@@ -174,12 +174,15 @@ fn scatter_add_works_on_every_number_type(device: &Device) {
     for dtype in Dtype::FLOATS.into_iter().chain(Dtype::INTEGERS) {
         check_scatter(device, dtype, &[7], 0, 600);
         check_scatter(device, dtype, &[5001], 0, 90);
+        // Several blocks of a GPU share these, in shared memory and then without it.
+        check_scatter(device, dtype, &[1100], 0, 9000);
+        check_scatter(device, dtype, &[6500], 0, 3000);
     }
 }
 
 fn scatter_add_combines_equal_indices_at_every_size(device: &Device) {
     for count in boundary_sizes() {
-        for bins in [1, 3, 1000] {
+        for bins in [1, 3, 1000, 6144] {
             check_scatter(device, Dtype::I32, &[bins], 0, count);
             check_scatter(device, Dtype::F32, &[bins], 0, count);
         }
@@ -187,7 +190,7 @@ fn scatter_add_combines_equal_indices_at_every_size(device: &Device) {
 }
 
 fn scatter_add_works_along_every_axis(device: &Device) {
-    for shape in [&[9, 33][..], &[3, 4, 5], &[300, 2]] {
+    for shape in [&[9, 33][..], &[3, 4, 5], &[300, 2], &[70, 90]] {
         for axis in 0..shape.len() {
             check_scatter(device, Dtype::F32, shape, axis, 21);
         }

@@ -4,12 +4,12 @@ use super::{Writer, lone};
 use crate::cuda::layout::{Mode, SECTOR, Touch, WARP, WARPS};
 use crate::cuda::splice::{BEGIN, Value};
 use crate::cuda::wiring::{Cell, Mirror, Pack, Point, Ragged, Wiring};
-use crate::plan::{Action, Instruction};
+use crate::plan::Instruction;
 use evenkeel_kernels::walk;
 use std::mem::offset_of;
 
 impl Writer<'_> {
-    fn map(&mut self, packs: &[Pack]) {
+    pub(super) fn map(&mut self, packs: &[Pack]) {
         let sinks = self.wiring.instructions(Instruction::is_sink);
         self.wire(
             self.tile,
@@ -20,7 +20,8 @@ impl Writer<'_> {
         );
     }
 
-    pub(super) fn flat(&mut self, periodic: bool) {
+    /// The packs of a thread's tile, in the flat walk.
+    pub(super) fn flat(&mut self, periodic: bool) -> Vec<Pack> {
         let (place, turn) = (
             self.operand("begin", BEGIN, BEGIN),
             self.operand("tile", self.tile, self.tile),
@@ -57,28 +58,7 @@ impl Writer<'_> {
                 mirror: None,
             }
         };
-        let packs: Vec<Pack> = (0..tile.packs).map(pack).collect();
-        self.map(&packs);
-    }
-
-    pub(super) fn bins(&mut self, room: usize) {
-        self.flat(false);
-        self.shared = (room + 1) * 8;
-        let w = &mut self.wiring;
-        let scatter = |i: &Instruction| match i.action {
-            Action::ScatterAdd(access) => Some((access, i.dtype)),
-            _ => None,
-        };
-        let (access, dtype) = (w.recipe.code.iter().find_map(scatter)).expect("the step scatters");
-        let target = w.base(access);
-        for (name, target) in [("clear", None), ("flush", Some(target))] {
-            let section = w.splicer.section();
-            let bin = w.splicer.register(section, true);
-            let arguments: Vec<Value> = [bin].into_iter().chain(target).collect();
-            w.splicer
-                .run(section, &format!("{name}_{dtype:?}"), &arguments, &[]);
-            self.holes.push((name, section, Some(bin)));
-        }
+        (0..tile.packs).map(pack).collect()
     }
 
     /// Warps take the rows of a rectangle, and for a transposed operand its columns. They rotate each

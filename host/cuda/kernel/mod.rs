@@ -8,6 +8,7 @@ macro_rules! field {
     };
 }
 
+mod bins;
 mod maps;
 mod reductions;
 
@@ -34,7 +35,7 @@ struct Writer<'a> {
     state_bytes: usize,
 }
 
-pub(super) fn source(recipe: &Recipe) -> Source {
+pub(super) fn source(recipe: &Recipe, takes_turn: bool) -> Source {
     let (skeleton, threads) = match recipe.class {
         Class::Flat { .. } => ("flat", BLOCK),
         Class::Bins { .. } => ("bins", BLOCK),
@@ -44,7 +45,7 @@ pub(super) fn source(recipe: &Recipe) -> Source {
         Class::Columns { .. } => ("columns", BLOCK),
     };
     let (entry, words) = (format!("{skeleton}_{}", recipe.bits), Words::of(recipe));
-    let mut splicer = Splicer::new(entry.clone());
+    let mut splicer = Splicer::new(entry.clone(), takes_turn);
     let tile = splicer.section();
     let mut writer = Writer {
         wiring: Wiring {
@@ -58,8 +59,11 @@ pub(super) fn source(recipe: &Recipe) -> Source {
         state_bytes: 0,
     };
     match recipe.class {
-        Class::Flat { periodic } => writer.flat(periodic),
-        Class::Bins { room } => writer.bins(room),
+        Class::Flat { periodic } => {
+            let packs = writer.flat(periodic);
+            writer.map(&packs);
+        }
+        Class::Bins { room, start } => writer.bins(room, start),
         Class::Tiles { down } => writer.tiles(down),
         Class::Rows { resident, shifted } => writer.rows(resident, shifted),
         Class::Columns { shifted } => writer.columns(shifted),

@@ -1,15 +1,15 @@
 //! The walks for steps that reduce nothing.
 
-use super::{Chooser, Class, Geometry, Tile, geometry, of_blocks};
-use super::{SECTOR, SHARED_BYTES, THREADS, WARP, WARPS};
+use super::{BINS, SECTOR, THREADS, WARP, WARPS};
+use super::{Chooser, Class, Geometry, Tile, floor_power_of_two, geometry, of_blocks};
 use crate::plan::{Access, Action};
 use evenkeel_kernels::walk;
 
 /// The side of a block's rectangle, for a transposed operand. A run of so many 4-byte elements, from
 /// any address, touches 1.11 times the sectors that it fills.
 const SIDE: usize = 2 * WARP;
-/// The most bins in a block's shared memory, whose first word is not one.
-const BINS: usize = SHARED_BYTES / 8 - 1;
+/// The room for bins that serves most targets, and lets six blocks share a multiprocessor.
+const FEW_BINS: usize = 4224;
 
 impl Chooser<'_> {
     fn scatters(&self) -> bool {
@@ -86,7 +86,7 @@ impl Chooser<'_> {
         let packs = if step.dims.is_empty() {
             1
         } else {
-            (elements / lanes).min(8)
+            (elements / lanes).min(if self.scatters() { 4 } else { 8 })
         };
         let (points, inner, block) = (step.size(all), step.size(all & !1), THREADS * lanes);
 
@@ -105,9 +105,10 @@ impl Chooser<'_> {
         let (periodic, period) = (period.is_some(), period.unwrap_or(block));
         let (across, periods) = (period.div_ceil(block), points.div_ceil(period));
         let spare = across * periods / packs / (8 * self.multiprocessors);
-        let bins = self.bins(periods.div_ceil(packs), packs * period);
-        let turns = match bins {
-            Some(turns) => turns,
+        let turns = match step.scatter_start {
+            Some(_) => {
+                (periods.div_ceil(packs)).div_ceil(self.multiprocessors * self.tuning.reduce_blocks)
+            }
             None if periodic => spare.clamp(1, self.tuning.broadcast_turns),
             None => 1,
         };
@@ -128,29 +129,37 @@ impl Chooser<'_> {
             rows: 1,
         };
         let blocks = across * periods.div_ceil(per_block);
-        if bins.is_none() {
-            return (
+        match step.scatter_start {
+            Some(start) => {
+                let (room, walk) = self.bins(walk, (per_block * period).min(points));
+                (
+                    Class::Bins { room, start },
+                    tile,
+                    geometry(blocks, THREADS, walk),
+                )
+            }
+            None => (
                 Class::Flat { periodic },
                 tile,
                 geometry(blocks, THREADS, walk),
-            );
+            ),
         }
-        // A few sizes of shared memory serve every target.
-        let room = step.scatter_len.next_power_of_two().clamp(1024, BINS);
-        let walk = walk::Bins {
-            flat: walk,
-            len: step.scatter_len as u64,
-        };
-        (Class::Bins { room }, tile, geometry(blocks, THREADS, walk))
     }
 
-    /// How many of a scatter's `tiles` each block takes, if bins of its own would repay clearing and
-    /// flushing them.
-    fn bins(&self, tiles: usize, per_tile: usize) -> Option<usize> {
-        let (step, tuning) = (self.step, self.tuning);
-        let turns = tiles.div_ceil(self.multiprocessors * tuning.reduce_blocks);
-        let items = (turns * per_tile).min(step.size(step.all()));
-        let fits = self.scatters() && step.scatter_len <= BINS;
-        (fits && items >= step.scatter_len * tuning.bin_items).then_some(turns)
+    /// The room for bins and their walk, for blocks that take so many items each.
+    fn bins(&self, flat: walk::Flat, items: usize) -> (usize, walk::Bins) {
+        // An odd pitch puts a bin's copies in different banks.
+        let (len, pitch) = (self.step.scatter_len, self.step.scatter_len | 1);
+        let room = if pitch <= FEW_BINS { FEW_BINS } else { BINS };
+        let copies = (room / pitch).min(items / (len * self.tuning.bin_items));
+        let walk = walk::Bins {
+            flat,
+            len: len as u64,
+            copies: floor_power_of_two(copies).min(WARP) as u64,
+            pitch: pitch as u64,
+            totals: self.totals,
+            ticket: self.partials.tickets,
+        };
+        (room, walk)
     }
 }

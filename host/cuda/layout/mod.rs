@@ -17,6 +17,8 @@ pub(super) const SECTOR: usize = walk::SECTOR as usize;
 pub(super) const RESIDENT_THREADS: usize = 512;
 /// The most bytes of shared memory in a block.
 const SHARED_BYTES: usize = 48 << 10;
+/// The most bins in that, whose first word is not one.
+pub(super) const BINS: usize = SHARED_BYTES / 8 - 1;
 /// The most bytes that a reducer's state takes in memory.
 const STATE_BYTES: usize = 24;
 /// The room that a device has for partial results, and its number of tickets.
@@ -44,9 +46,11 @@ pub(super) enum Class {
     Flat {
         periodic: bool,
     },
-    /// A flat scatter through shared memory, which has room for so many bins.
+    /// A flat scatter through shared memory, which has room for so many bins. `start` is the access
+    /// of the target's old values.
     Bins {
         room: usize,
+        start: usize,
     },
     /// Rectangles of the last dimension and this one.
     Tiles {
@@ -107,6 +111,8 @@ pub(super) struct Chooser<'a> {
     pub tuning: &'a Tuning,
     pub multiprocessors: usize,
     pub partials: Partials,
+    /// The address of the totals that the blocks of a scatter share.
+    pub totals: u64,
 }
 
 fn geometry(blocks: usize, threads: usize, walk: impl bytemuck::Pod) -> Geometry {

@@ -17,8 +17,9 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 /// The graph of the roots, and the value of each.
-pub(super) fn expand(roots: &[&Term], tape: &Tape) -> (Graph, Vec<Id>) {
+pub(super) fn expand(roots: &[&Term], tape: &Tape, bins: usize) -> (Graph, Vec<Id>) {
     let mut graph = Graph::default();
+    graph.bins = bins;
     let (mut stack, mut nodes) = (Vec::new(), Vec::new());
     let slots: HashMap<usize, usize> = tape.addresses.iter().copied().zip(0..).collect();
     let mut scalars = 0;
@@ -106,12 +107,13 @@ impl Graph {
                     self.constant(shape[axis] as i64),
                 );
                 let index = self.bound(indices, size, true);
-                let [start, values] = [inputs[0], inputs[2]].map(|input| self.cast(input, wide));
+                let stored = if self.is_binned(&shape) { dtype } else { wide };
+                let (start, values) = (self.cast(inputs[0], stored), self.cast(inputs[2], wide));
                 self.add(
                     Primitive::Scatter(axis),
                     &[start, index, values],
                     shape,
-                    wide,
+                    stored,
                 )
             }
             Kind::Put(axis) => self.add(Primitive::Put(axis.into()), inputs, shape, dtype),

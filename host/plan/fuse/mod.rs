@@ -7,12 +7,12 @@ mod reductions;
 use super::graph::{Graph, Id, Primitive};
 use super::schedule::Schedule;
 use super::space::{MapId, Space, stacked};
-use super::{Action, Param, Step, limits};
+use super::{Access, Action, Param, Step, limits};
 use crate::Shape;
 use crate::shape::View;
 use evenkeel_kernels::DType;
 use foldhash::{HashMap, HashSet};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use std::collections::BTreeMap;
 
 /// The elements of a value that the step needs.
@@ -164,17 +164,29 @@ impl<'a, 'g> Fuser<'a, 'g> {
             .iter()
             .map(|&input| fuser.operand(flat, input, &shape))
             .collect();
-        let action = if target.primitive == Primitive::Put(axis) {
+        let puts = target.primitive == Primitive::Put(axis);
+        let action = if puts {
             Action::Put
         } else {
             Action::ScatterAdd
         };
         fuser.sinks.push(Supply::Run(action, place, args));
         fuser.reductions = limits::REDUCTIONS;
-        Some(Step {
-            scatter_len: target.shape.size(),
-            ..fuser.finish()
-        })
+        let binned = !puts && graph.is_binned(&target.shape);
+        let start = binned.then(|| fuser.read(target.inputs[0], flat, 0));
+        let mut step = fuser.finish();
+        step.scatter_len = target.shape.size();
+        if let Some(Place { slot, dtype, .. }) = start {
+            step.scatter_start = Some(step.accesses.len());
+            step.accesses.push(Access {
+                slot,
+                dtype,
+                offset: 0,
+                strides: smallvec![0; step.dims.len()],
+                jump: 0,
+            });
+        }
+        Some(step)
     }
 
     /// A map through a view of the step's own shape, before anything else has split the space.

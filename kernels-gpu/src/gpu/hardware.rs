@@ -32,8 +32,6 @@ instructions! {
         "{{ .reg .pred p; setp.ne.u32 p, {vote}, 0; vote.sync.ballot.b32 {}, p, -1; }}";
     /// The threads of the warp that have the same key.
     matching(key: u64 = reg64) -> u32 = reg32, "match.any.sync.b64 {}, {key}, -1;";
-    /// The same, for a key of 32 bits.
-    matching_word(key: u32 = reg32) -> u32 = reg32, "match.any.sync.b32 {}, {key}, -1;";
     /// Adds atomically, at an address in the shared state space.
     add_shared_f64(address: u32 = reg32, value: f64 = reg64), "red.shared.add.f64 [{address}], {value};";
     /// The same, for an integer.
@@ -46,10 +44,12 @@ instructions! {
     load_shared_32(address: u32 = reg32) -> u32 = reg32, "ld.shared.b32 {}, [{address}];";
     /// The same, for 64 bits.
     load_shared_64(address: u32 = reg32) -> u64 = reg64, "ld.shared.b64 {}, [{address}];";
-    /// Orders this thread's memory accesses, as the whole GPU sees them.
-    fence(), "fence.acq_rel.gpu;";
-    /// Adds 1, and gives the old value.
-    draw(address: u64 = reg64) -> u32 = reg32, "atom.global.add.u32 {}, [{address}], 1;";
+    /// Begins a loop that the assembler must not unroll.
+    keep_rolled(), ".pragma \"nounroll\";";
+    /// Waits for the launch before this one to finish, and then lets the next one start.
+    take_turn(), "griddepcontrol.wait; griddepcontrol.launch_dependents;";
+    /// Adds 1 and gives the old value, after earlier accesses and before later ones for the whole GPU.
+    draw(address: u64 = reg64) -> u32 = reg32, "atom.acq_rel.gpu.global.add.u32 {}, [{address}], 1;";
     /// Replaces `old` with `new`, and gives what was there.
     exchange(address: u64 = reg64, old: i64 = reg64, new: i64 = reg64) -> i64 = reg64,
         "atom.global.cas.b64 {}, [{address}], {old}, {new};";
@@ -70,7 +70,9 @@ pub fn halves(value: u64) -> [u32; 2] {
     [low, high]
 }
 
-/// Loads `bytes` bytes, a power of two up to 16, of global memory that this launch does not write.
+/// Loads `bytes` bytes, a power of two up to 16, of global memory.
+///
+/// It is not `.nc`, as the launch before may still be writing there when this one starts.
 #[inline(always)]
 pub unsafe fn load(address: u64, bytes: usize) -> [u32; 4] {
     let a;
@@ -79,19 +81,19 @@ pub unsafe fn load(address: u64, bytes: usize) -> [u32; 4] {
     unsafe {
         match bytes {
             1 => {
-                asm!("ld.global.nc.u8 {}, [{}];", out(reg32) a, in(reg64) address, options(nostack))
+                asm!("ld.global.u8 {}, [{}];", out(reg32) a, in(reg64) address, options(nostack))
             }
             2 => {
-                asm!("ld.global.nc.u16 {}, [{}];", out(reg32) a, in(reg64) address, options(nostack))
+                asm!("ld.global.u16 {}, [{}];", out(reg32) a, in(reg64) address, options(nostack))
             }
             4 => {
-                asm!("ld.global.nc.b32 {}, [{}];", out(reg32) a, in(reg64) address, options(nostack))
+                asm!("ld.global.b32 {}, [{}];", out(reg32) a, in(reg64) address, options(nostack))
             }
             8 => {
-                asm!("ld.global.nc.v2.b32 {{{}, {}}}, [{}];", out(reg32) a, out(reg32) b, in(reg64) address, options(nostack))
+                asm!("ld.global.v2.b32 {{{}, {}}}, [{}];", out(reg32) a, out(reg32) b, in(reg64) address, options(nostack))
             }
             _ => asm!(
-                "ld.global.nc.v4.b32 {{{}, {}, {}, {}}}, [{}];",
+                "ld.global.v4.b32 {{{}, {}, {}, {}}}, [{}];",
                 out(reg32) a, out(reg32) b, out(reg32) c, out(reg32) d, in(reg64) address, options(nostack),
             ),
         }

@@ -1,7 +1,7 @@
 //! Loads and stores, of elements and of packs. An element under 4 bytes takes a whole register.
 
 use super::cell;
-use crate::gpu::hardware::{halves, join, load, store};
+use crate::gpu::hardware::{halves, join, load, store, take_turn};
 use crate::gpu::hardware::{load_shared_32, load_shared_64, store_shared_32, store_shared_64};
 use crate::gpu::plain::{Plain, unrolled};
 use crate::gpu::seam::barrier;
@@ -145,3 +145,4 @@ cells! {
 }
 
 snippet!([barrier] () { barrier() });
+snippet!([take_turn] () { take_turn() });

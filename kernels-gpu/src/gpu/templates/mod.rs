@@ -33,6 +33,7 @@ macro_rules! snippet {
     };
 }
 
+mod bins;
 mod functions;
 mod index;
 mod memory;

@@ -3,12 +3,13 @@
 //! Each hole named `begin..` comes before the loop, `tile` is a thread's work for one turn of it,
 //! and `finish` turns a finished reduction into results.
 
+use super::bins::bin_at;
 use super::index::Index;
 use super::shared;
 use crate::gpu::collective::{Accumulator, WARP, reduce_group};
-use crate::gpu::hardware::{draw, fence, store};
-use crate::gpu::seam::{barrier, block_index, thread_index};
-use crate::walk::{BLOCK, Bins, Columns, Flat, Partials, Rows, Tiles};
+use crate::gpu::hardware::{draw, store, store_shared_64};
+use crate::gpu::seam::{barrier, block_count, block_index, thread_index};
+use crate::walk::{BINS_AT_ONCE, BLOCK, Bins, Columns, EMPTY, Flat, Rows, Tiles};
 
 /// Accumulators that the splicer holds, with the bytes that they take in memory.
 pub struct Spliced(pub u64);
@@ -76,22 +77,37 @@ unsafe fn flat<I: Index, const WHOLE: bool>(walk: Flat) {
 
 #[inline(always)]
 unsafe fn bins<I: Index>(walk: Bins) {
-    macro_rules! each_bin {
-        ($hole:ident) => {
-            let mut bin = thread_index();
-            while bin < walk.len as u32 {
-                hole!($hole, bin);
-                bin += BLOCK;
+    let len = walk.len as u32;
+    macro_rules! each {
+        ($index:ident below $end:expr, $step:expr => $body:expr) => {
+            let mut $index = thread_index();
+            while $index < $end {
+                $body;
+                $index += $step;
             }
         };
     }
-    // SAFETY: the contract of `templates`. Barriers separate the atomics on a bin from its other uses.
+    // SAFETY: the contract of `templates`. Barriers separate the atomics on a bin from its other
+    // uses, and the first word of shared memory is no bin.
     unsafe {
-        each_bin!(clear);
+        let cells = walk.pitch as u32 * walk.copies as u32;
+        each!(cell below cells, BLOCK => store_shared_64(bin_at(cell), EMPTY));
         barrier();
+        hole!(
+            begin_copy,
+            (thread_index() & (walk.copies as u32 - 1)) * walk.pitch as u32
+        );
+        hole!(begin_shared, block_count() > 1);
         flat::<I, true>(walk.flat);
+        hole!(drain);
         barrier();
-        each_bin!(flush);
+        if block_count() > 1 {
+            each!(bin below len, BLOCK => hole!(flush, bin));
+            if !is_last(walk.ticket, block_count(), shared()) {
+                return;
+            }
+        }
+        each!(bin below len, BINS_AT_ONCE * BLOCK => hole!(finish, bin));
     }
 }
 
@@ -114,21 +130,19 @@ unsafe fn tiles<I: Index>(walk: Tiles) {
 /// Whether this block is the last of `splits` to get here, and so can read what all have saved.
 ///
 /// # Safety
-/// The whole block calls it, after saving. The set of blocks is number `set`, and `flag` is a word
-/// of shared memory.
+/// The whole block calls it, after saving. `ticket` is those blocks' own, and `flag` is a word of
+/// shared memory.
 #[inline(always)]
-unsafe fn is_last(partials: Partials, set: u32, splits: u32, flag: u64) -> bool {
-    let (ticket, flag) = (partials.tickets + u64::from(set) * 4, flag as *mut u32);
-    // SAFETY: the fences order every block's saves before its ticket, and the last ticket before
+unsafe fn is_last(ticket: u64, splits: u32, flag: u64) -> bool {
+    let flag = flag as *mut u32;
+    // SAFETY: drawing orders every block's saves before its ticket, and the last ticket before
     // the reads. The barriers do the same for `flag`.
     unsafe {
         barrier();
         if thread_index() == 0 {
-            fence();
             let last = draw(ticket) == splits - 1;
             if last {
                 store(ticket, 4, [0; 4]);
-                fence();
             }
             flag.write(last.into());
         }
@@ -198,7 +212,7 @@ unsafe fn rows<I: Index, const RESIDENT: bool>(walk: Rows) {
             if member == 0 {
                 accumulator.save(slots + u64::from(split) * accumulator.size());
             }
-            if !is_last(walk.partials, set, splits, shared()) {
+            if !is_last(walk.partials.tickets + u64::from(set) * 4, splits, shared()) {
                 return;
             }
             merge_slots(accumulator, slots, splits, BLOCK);
@@ -259,7 +273,7 @@ unsafe fn columns<I: Index>(walk: Columns) {
             if thread < width {
                 accumulator.save(slots + u64::from(split * width + thread) * size);
             }
-            if !is_last(walk.partials, set, splits, shared()) {
+            if !is_last(walk.partials.tickets + u64::from(set) * 4, splits, shared()) {
                 return;
             }
             (depth, splits) = (splits, 1);
