@@ -139,5 +139,5 @@ unsafe fn run_again(
     slots[inputs..].fill(MaybeUninit::new(0));
     slots[inputs + plan.outputs[0]].write(output);
     // SAFETY: the caller's promise, and the other slots have just been set.
-    unsafe { RUNTIME.run_steps(&Device::CPU, plan, slots.assume_init_mut(), scalars) }.is_ok()
+    unsafe { RUNTIME.run_checked(plan, slots.assume_init_mut(), scalars) }.is_ok()
 }

@@ -3,7 +3,7 @@
 use evenkeel::{Array, Device, Expr, Result, s, where_};
 
 use crate::harness::{array, assert_close, assert_fails, assert_values, vector};
-use crate::model::term::broadcast;
+use crate::model::broadcast;
 
 on_each_device!(
     broadcast_rows_of_any_width,

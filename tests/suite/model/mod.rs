@@ -19,5 +19,5 @@ pub use check::{check, check_together, verify, verify_bad_index};
 pub use data::{Fill, Rng, special_values};
 pub use generate::random_graph;
 pub use op::{Cut, Map, Op, Reduce};
-pub use term::Term;
+pub use term::{Term, broadcast};
 pub use value::{Dtype, Value};
