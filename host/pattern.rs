@@ -1,7 +1,7 @@
 //! Confirms that a small expression has a known plan, and finds what that plan takes.
 //!
 //! Recording a [`Tape`] has to discover the graph. A pattern knows where each part of it should be,
-//! so it needs no recursion and takes a third of the instructions.
+//! so it needs no recursion and fewer instructions.
 
 use crate::expr::node::{Kind, Node, Term};
 use crate::packed::Packed;

@@ -206,11 +206,11 @@ impl Scan {
 
     /// A node with one reference comes once, unless it is one of `several` roots.
     #[inline(always)]
-    fn term<K: Key>(&mut self, key: K, term: &Term, several: bool, depth: u32) -> Option<K> {
+    fn term(&mut self, key: &mut Vec<u64>, term: &Term, several: bool, depth: u32) -> Option<()> {
         let Some(node) = term.node() else {
             let (dtype, bits) = term.bits()?;
             self.scalars.try_push(bits).ok()?;
-            return key.scalar(dtype);
+            return key.scalar(dtype).map(drop);
         };
         match node.address {
             Some(address) => {
@@ -225,7 +225,7 @@ impl Scan {
                 if slot == self.addresses.len() {
                     self.addresses.try_push(address).ok()?;
                 }
-                key.input(node, address, slot)
+                key.input(node, address, slot).map(drop)
             }
             None if several || term.is_shared() => self.shared_node(key, node, depth),
             None => self.inner_node(key, node, depth),
@@ -233,23 +233,22 @@ impl Scan {
     }
 
     #[inline(never)]
-    fn inner_node<K: Key>(&mut self, mut key: K, node: &Node, depth: u32) -> Option<K> {
+    fn inner_node(&mut self, key: &mut Vec<u64>, node: &Node, depth: u32) -> Option<()> {
         let depth = depth.checked_sub(1)?;
         for input in &node.inputs {
-            key = self.term(key, input, false, depth)?;
+            self.term(key, input, false, depth)?;
         }
         self.nodes += 1;
-        key.node(node)
+        key.node(node).map(drop)
     }
 
     #[inline(never)]
-    fn shared_node<K: Key>(&mut self, key: K, node: &Node, depth: u32) -> Option<K> {
+    fn shared_node(&mut self, key: &mut Vec<u64>, node: &Node, depth: u32) -> Option<()> {
         let address = (&raw const *node).addr();
         if let Some(&(_, number)) = self.shared.iter().find(|entry| entry.0 == address) {
-            return key.repeat(number);
+            return key.repeat(number).map(drop);
         }
-        let key = self.inner_node(key, node, depth)?;
-        self.shared.try_push((address, self.nodes - 1)).ok()?;
-        Some(key)
+        self.inner_node(key, node, depth)?;
+        self.shared.try_push((address, self.nodes - 1)).ok()
     }
 }

@@ -127,16 +127,16 @@ unsafe fn in_batches<R: Reducer<T>, T: Term>(matrix: &Matrix, step: i64) {
 pub(super) unsafe fn columns<R: Reducer<T>, T: Term>(matrix: &Matrix) {
     // SAFETY: the caller's promise, and each quick loop gets only what it takes.
     unsafe {
-        if const { sums_f32::<R, T>() } {
-            if column_sums::is_narrow(matrix)
-                && vectorized!(simd => column_sums::narrow(matrix, simd))
-                || column_sums::is_skinny(matrix)
-                    && vectorized!(simd => column_sums::skinny(matrix, simd))
-            {
-                return;
-            }
+        let is_done = if const { !sums_f32::<R, T>() } {
+            false
+        } else if column_sums::is_narrow(matrix) {
+            vectorized!(simd => column_sums::narrow(matrix, simd))
+        } else {
+            column_sums::is_skinny(matrix) && vectorized!(simd => column_sums::skinny(matrix, simd))
+        };
+        if !is_done {
+            any_columns::<R, T>(matrix);
         }
-        any_columns::<R, T>(matrix)
     }
 }
 

@@ -158,13 +158,9 @@ unsafe fn lines<T: Block>(from: (*const T, isize), to: (*mut T, isize)) {
                 _mm512_shuffle_ps::<0xee>(b, d),
             );
         }
+        let [first, second, third, fourth] = quarters;
         for row in 0..T::SIDE {
-            let [a, b, c, d] = [
-                quarters[0][row],
-                quarters[1][row],
-                quarters[2][row],
-                quarters[3][row],
-            ];
+            let (a, b, c, d) = (first[row], second[row], third[row], fourth[row]);
             let (a, b) = (
                 _mm512_shuffle_f32x4::<0x88>(a, b),
                 _mm512_shuffle_f32x4::<0xdd>(a, b),
