@@ -164,7 +164,11 @@ impl Tiling {
         if undivided == 0 && by_rows && !by_squares {
             tiling.stage(step);
         }
-        if tiling.staged.is_empty() {
+        if by_squares {
+            // Its tiles are large, so only small tasks share out evenly.
+            let tiles = task_elements(step) / 2 / size(step, &tiling.tile, step.all());
+            grow(step, &mut tiling.task, step.all(), tiles);
+        } else if tiling.staged.is_empty() {
             tiling.grow_task(step);
         }
         tiling

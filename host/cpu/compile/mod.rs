@@ -161,15 +161,15 @@ impl Compiler<'_> {
         let Some(&(access, in_memory)) = tiling.fetched.iter().find(is_here) else {
             return 0;
         };
+        let size = step.accesses[access].dtype.size();
         match (is_read, in_memory) {
             // This tile is in the cache by now, and a long loop has time to ask for the next.
-            (true, _) if cost > 8 => (self.len(step.all()) * step.accesses[access].dtype.size())
-                .next_multiple_of(AHEAD / 2),
+            (true, _) if cost > 8 => (self.len(step.all()) * size).next_multiple_of(AHEAD / 2),
             (true, _) | (_, false) => 0,
             // A quick fold of one row reads its two halves at once.
             _ if cost <= 3 && step.kept() == 0 => AHEAD / 4,
             // A quick loop over several operands keeps memory as busy as it can be.
-            _ if cost <= 16 && *streams && tiling.fetched.len() > 1 => 0,
+            _ if cost as usize <= 3 * size && *streams && tiling.fetched.len() > 1 => 0,
             _ => AHEAD,
         }
     }
