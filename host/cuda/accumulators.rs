@@ -1,8 +1,11 @@
 //! Wires the registers in which a thread accumulates reductions.
 
+use super::layout::{Class, Mode};
 use super::splice::{BEGIN, Filling, Section, Value, Values};
-use super::wiring::Wiring;
+use super::wiring::{Pack, Wiring};
 use crate::plan::Action;
+use crate::tape::PACK_BYTES;
+use evenkeel_kernels::reduce::Fold;
 
 /// The state of one reduction, for one result.
 #[derive(Clone)]
@@ -10,6 +13,8 @@ pub(super) struct State {
     /// The end of its snippets' names.
     reducer: String,
     registers: Values,
+    /// The access whose bytes it adds up, if it does just that and they come in whole packs.
+    bytes: Option<usize>,
 }
 
 /// The bytes that states take in memory: a word for each register.
@@ -18,7 +23,9 @@ pub(super) fn bytes(states: &[State]) -> usize {
 }
 
 /// Items of one result: packs of `lanes`, `pitch` apart from position `start` on.
-pub(super) struct Items {
+pub(super) struct Items<'a> {
+    /// Those packs, if they lie along a row.
+    pub packs: Option<&'a [Pack]>,
     /// Each item, and whether it exists.
     pub items: Vec<[Value; 2]>,
     pub start: Value,
@@ -34,7 +41,15 @@ impl Wiring<'_> {
             unreachable!("that is no reduction")
         };
         let reducer = format!("{fold:?}_{:?}", code[code[instruction].args[0]].dtype);
+        let bytes = match code[code[instruction].args[0]].action {
+            Action::Load(access) if fold == Fold::Sum => Some(access),
+            _ => None,
+        };
         State {
+            bytes: bytes.filter(|&access| {
+                let touch = self.recipe.accesses[access];
+                touch.mode == Mode::Pack(PACK_BYTES) && touch.varies == self.recipe.all
+            }),
             registers: self
                 .splicer
                 .run(BEGIN, &format!("identity_{reducer}"), &[], &[]),
@@ -58,6 +73,7 @@ impl Wiring<'_> {
         section: Section,
         state: &State,
         Items {
+            packs,
             items,
             start,
             lanes,
@@ -65,6 +81,9 @@ impl Wiring<'_> {
         }: Items,
     ) {
         const BATCH: usize = 16;
+        if let (Some(access), Some(packs)) = (state.bytes, packs) {
+            return self.add_bytes(section, state, access, packs);
+        }
         for (index, batch) in items.chunks(BATCH).enumerate() {
             // The items come before their masks, which would not all stay in predicate registers.
             batch.iter().for_each(|&[item, _]| self.splicer.force(item));
@@ -85,6 +104,21 @@ impl Wiring<'_> {
             );
             self.merge(section, state, &summary);
         }
+    }
+
+    /// One at a time, bytes would take longer to add than to read.
+    fn add_bytes(&mut self, section: Section, state: &State, access: usize, packs: &[Pack]) {
+        let shifted = matches!(self.recipe.class, Class::Rows { shifted: true, .. });
+        let sum = packs.iter().fold(Value::FALSE, |sum, pack| {
+            let words = self.fetch(access, &pack.points[0], pack.ragged, PACK_BYTES);
+            let own = pack.ragged.filter(|_| shifted);
+            let own = own.map_or([Value::FALSE, PACK_BYTES.into()], |own| {
+                [own.start, own.end]
+            });
+            self.one("add_bytes", &[&[sum], &words[..], &own].concat())
+        });
+        let sum = self.one("cast_U32_I64", &[sum]);
+        self.merge(section, state, &[sum]);
     }
 
     pub fn result(&mut self, section: Section, state: &State) -> Value {

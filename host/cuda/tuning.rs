@@ -35,6 +35,10 @@ tuning! {
     map_elements = 16, [4, 8, 16, 32];
     /// The same, for one that reduces them.
     reduce_elements = 16, [4, 8, 16, 32];
+    /// The most elements of a row that a thread holds, if more threads can share it.
+    row_elements = 16, 8..=64;
+    /// How many blocks per multiprocessor ahead such threads ask the cache for their rows, if at all.
+    blocks_ahead = 2, 0..=16;
     /// Blocks per multiprocessor, when blocks share the items of a reduction or a binned scatter.
     reduce_blocks = 4, 1..=32;
     /// The most tiles that a thread takes while it holds a broadcast operand in registers.

@@ -202,6 +202,24 @@ impl Wiring<'_> {
         [located[0], located[1]]
     }
 
+    /// Issues the load of so many lanes, and gives what will be their words: zeros past the array's end.
+    pub fn fetch(
+        &mut self,
+        access: usize,
+        first: &Point,
+        ragged: Option<Ragged>,
+        lanes: usize,
+    ) -> Values {
+        let size = self.recipe.accesses[access].size;
+        let (address, live, Ragged { room, .. }) = self.span(access, first, ragged, lanes);
+        let mut words = self
+            .splicer
+            .pure(&format!("fetch_{size}x{lanes}"), &[address, live, room]);
+        self.splicer.force(words[0]);
+        words.extend([address, room]);
+        self.splicer.pure(&format!("mend_{size}x{lanes}"), &words)
+    }
+
     /// Issues the loads of an access, and gives what will be its values.
     fn load(&mut self, access: usize, packs: &[Pack]) -> Column {
         let (touch, tile) = (self.recipe.accesses[access], self.recipe.tile);
@@ -212,13 +230,7 @@ impl Wiring<'_> {
             match touch.mode {
                 Mode::Pack(lanes) if whole => {
                     for part in points.chunks(lanes) {
-                        let (address, live, Ragged { room, .. }) =
-                            self.span(access, &part[0], pack.ragged, lanes);
-                        let mut words = self
-                            .splicer
-                            .pure(&format!("fetch_{size}x{lanes}"), &[address, live, room]);
-                        self.splicer.force(words[0]);
-                        words.extend([address, room]);
+                        let words = self.fetch(access, &part[0], pack.ragged, lanes);
                         column.extend(self.splicer.pure(&format!("open_{size}x{lanes}"), &words));
                     }
                 }

@@ -81,7 +81,7 @@ parameters! {
     pub struct Rows {
         /// Blocks that share each row.
         pub splits: Divisor,
-        /// The threads in a group, a power of two.
+        /// The threads in a group: a power of two, or else whole warps that are the whole block.
         pub group: u64,
         /// The groups in a block, which take adjacent rows.
         pub groups: u64,
@@ -93,6 +93,8 @@ parameters! {
         pub pitch: u64,
         /// Elements of a row in a group's tile.
         pub per_tile: u64,
+        /// How many rows ahead a group that holds its row asks the cache for one, if at all.
+        pub ahead: u64,
         /// Where the packs of a row end.
         pub end: u64,
         /// How the blocks combine their results.

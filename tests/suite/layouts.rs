@@ -17,6 +17,7 @@ on_each_device!(
     rank_8_walks_every_axis,
     whole_reductions_count_each_element_once,
     row_reductions_count_each_element_once,
+    bytes_are_summed_along_rows_that_start_anywhere,
     column_reductions_count_each_element_once,
     odd_columns_sum_to_the_same_bits_at_every_offset,
     skinny_reductions_keep_their_columns_apart,
@@ -235,6 +236,26 @@ fn row_reductions_count_each_element_once(device: &Device) {
     }
 }
 
+fn bytes_are_summed_along_rows_that_start_anywhere(device: &Device) {
+    for shape in [
+        [1, 20_003],
+        [37, 9],
+        [19, 17],
+        [21, 48],
+        [35, 751],
+        [3, 20_001],
+    ] {
+        for dtype in [Dtype::U8, Dtype::Bool] {
+            let x = input(dtype, &shape);
+            check(device, &x.reduce(Reduce::Sum, &[1]));
+            check(device, &x.reduce(Reduce::Sum, &[0, 1]));
+        }
+        let x = input(Dtype::U8, &shape);
+        let sums = x.reduce_keeping(Reduce::Sum, &[1]);
+        check(device, &difference(&x.then(Op::Cast(Dtype::I64)), &sums));
+    }
+}
+
 fn column_reductions_count_each_element_once(device: &Device) {
     let wide = boundary_sizes().into_iter().map(|len| [3, len]);
     let tall = boundary_sizes()
@@ -306,6 +327,7 @@ fn rows_are_mapped_by_their_own_reduction(device: &Device) {
         .into_iter()
         .map(|len| [3, len])
         .chain(MATRICES)
+        .chain([[1, 2500], [41, 2501], [11, 8195]])
     {
         let x = input(Dtype::F32, &shape);
         check(device, &x.then(Op::Softmax(-1)));

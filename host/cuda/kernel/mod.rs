@@ -65,7 +65,9 @@ pub(super) fn source(recipe: &Recipe, takes_turn: bool) -> Source {
         }
         Class::Bins { room, start } => writer.bins(room, start),
         Class::Tiles { down } => writer.tiles(down),
-        Class::Rows { resident, shifted } => writer.rows(resident, shifted),
+        Class::Rows {
+            resident, shifted, ..
+        } => writer.rows(resident, shifted),
         Class::Columns { shifted } => writer.columns(shifted),
     }
     let ptx = writer.wiring.splicer.finish(

@@ -2,7 +2,7 @@
 
 use super::{Writer, lone};
 use crate::cuda::accumulators::{Items, State, bytes};
-use crate::cuda::layout::{RESIDENT_THREADS, Recipe};
+use crate::cuda::layout::{Class, Mode, RESIDENT_THREADS, Recipe};
 use crate::cuda::splice::{BEGIN, Section, Value};
 use crate::cuda::wiring::{Column, Pack, Ragged};
 use crate::plan::{Action, Instruction};
@@ -91,6 +91,7 @@ impl Writer<'_> {
             .collect();
         let per_row = tile.packs * tile.lanes;
         let items = |row: usize, column: &Column| Items {
+            packs: Some(&packs[row * tile.packs..][..tile.packs]),
             items: (row * per_row..(row + 1) * per_row)
                 .map(|at| [column[at], lives[at]])
                 .collect(),
@@ -99,6 +100,13 @@ impl Writer<'_> {
             pitch,
         };
         if resident {
+            if let Class::Rows {
+                prefetches: true, ..
+            } = w.recipe.class
+            {
+                self.prefetch(first, &packs);
+            }
+            let w = &mut self.wiring;
             let leads = w.below(member, 1.into());
             return self.resident(&packs, &rows, leads, items);
         }
@@ -109,13 +117,39 @@ impl Writer<'_> {
         self.finish(finish, &rows, &states);
     }
 
+    /// Asks for the rows of a later block, as few blocks fit at once and these will load nothing more.
+    fn prefetch(&mut self, first: Value, packs: &[Pack]) {
+        let w = &mut self.wiring;
+        let (recipe, [_, results, _]) = (w.recipe, w.sizes());
+        let (ahead, groups) = (field!(w, Rows.ahead), field!(w, Rows.groups));
+        let first = w.scale(first, 1, ahead);
+        let streams = recipe.code.iter().filter_map(|i| match i.action {
+            Action::Load(access) if i.varies == recipe.all => Some(access),
+            _ => None,
+        });
+        for access in streams.filter(|&access| recipe.accesses[access].mode != Mode::Element) {
+            for (at, pack) in packs.iter().enumerate() {
+                let row = w.scale(at / recipe.tile.packs, groups, first);
+                let point = w.within(
+                    pack.points[0].clone(),
+                    recipe.all & !recipe.reduced,
+                    row,
+                    results,
+                );
+                let address = w.address(access, &point, recipe.accesses[access].size);
+                w.splicer
+                    .run(self.tile, "prefetch", &[address, point.live], &[]);
+            }
+        }
+    }
+
     /// Wires a tile that holds whole rows, so that each reduction finishes where it is met.
-    fn resident(
+    fn resident<'p>(
         &mut self,
         packs: &[Pack],
         rows: &[Pack],
         leads: Value,
-        items: impl Fn(usize, &Column) -> Items,
+        items: impl Fn(usize, &Column) -> Items<'p>,
     ) {
         let (w, section) = (&mut self.wiring, self.tile);
         let (code, reduced, per_row) = (
@@ -238,6 +272,7 @@ impl Writer<'_> {
         let packs: Vec<Pack> = (0..tile.packs).map(pack).collect();
         let starts: Vec<Value> = cells.iter().map(|cell| w.scale(cell.0, 1, top)).collect();
         let states = self.accumulate(&packs, tile.lanes, |lane, column| Items {
+            packs: None,
             items: packs
                 .iter()
                 .enumerate()
@@ -266,11 +301,11 @@ impl Writer<'_> {
     }
 
     /// Wires a tile's stores, and its part of every reduction of each of `count` results.
-    fn accumulate(
+    fn accumulate<'p>(
         &mut self,
         packs: &[Pack],
         count: usize,
-        items: impl Fn(usize, &Column) -> Items,
+        items: impl Fn(usize, &Column) -> Items<'p>,
     ) -> Vec<Vec<State>> {
         let Recipe { code, reduced, .. } = self.wiring.recipe;
         let reductions = self

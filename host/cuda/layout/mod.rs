@@ -56,9 +56,11 @@ pub(super) enum Class {
     Tiles {
         down: usize,
     },
-    /// If `shifted`, packs are aligned in the whole array, rather than in each row.
+    /// If `shifted`, packs are aligned in the whole array, rather than in each row. One that
+    /// `prefetches` asks the cache for a later block's rows.
     Rows {
         resident: bool,
+        prefetches: bool,
         shifted: bool,
     },
     Columns {

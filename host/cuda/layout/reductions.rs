@@ -90,10 +90,15 @@ impl Chooser<'_> {
             (count.next_power_of_two(), 1)
         } else if resident {
             let group = (count * lanes)
-                .div_ceil(16)
+                .div_ceil(self.tuning.row_elements)
                 .next_power_of_two()
                 .clamp(WARP, RESIDENT_THREADS);
-            (group, count.div_ceil(group))
+            let packs = count.div_ceil(group);
+            // A row that has a block to itself needs no warp that would hold none of it.
+            match group {
+                THREADS.. => (count.div_ceil(packs).next_multiple_of(WARP), packs),
+                _ => (group, packs),
+            }
         } else {
             let enough = floor_power_of_two(count / (2 * full)).clamp(WARP, THREADS);
             let starved = results * enough < self.multiprocessors * 4 * THREADS;
@@ -113,7 +118,7 @@ impl Chooser<'_> {
         } else {
             (elements * if shares { 2 } else { 1 } / (packs * lanes)).clamp(1, 4)
         };
-        let threads = if results == 1 {
+        let threads = if results == 1 || !group.is_power_of_two() {
             group
         } else {
             group.max(THREADS)
@@ -125,6 +130,8 @@ impl Chooser<'_> {
         } else {
             1
         };
+        let ahead = self.multiprocessors * self.tuning.blocks_ahead;
+        let prefetches = resident && ahead > 0 && sets > 4 * ahead;
         let walk = walk::Rows {
             splits: of_blocks(splits),
             group: group as u64,
@@ -133,11 +140,16 @@ impl Chooser<'_> {
             lanes: lanes as u64,
             pitch: (group * lanes) as u64,
             per_tile: per_tile as u64,
+            ahead: (groups * rows * ahead) as u64,
             end: end as u64,
             partials: self.partials,
         };
         (
-            Class::Rows { resident, shifted },
+            Class::Rows {
+                resident,
+                prefetches,
+                shifted,
+            },
             Tile {
                 lanes,
                 ragged,

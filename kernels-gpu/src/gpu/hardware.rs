@@ -44,6 +44,8 @@ instructions! {
     load_shared_32(address: u32 = reg32) -> u32 = reg32, "ld.shared.b32 {}, [{address}];";
     /// The same, for 64 bits.
     load_shared_64(address: u32 = reg32) -> u64 = reg64, "ld.shared.b64 {}, [{address}];";
+    /// Asks for global memory to be brought into the last cache.
+    prefetch(address: u64 = reg64), "prefetch.global.L2 [{address}];";
     /// Begins a loop that the assembler must not unroll.
     keep_rolled(), ".pragma \"nounroll\";";
     /// Waits for the launch before this one to finish, and then lets the next one start.
@@ -55,6 +57,8 @@ instructions! {
         "atom.global.cas.b64 {}, [{address}], {old}, {new};";
     /// The high half of a product.
     multiply_high(a: u64 = reg64, b: u64 = reg64) -> u64 = reg64, "mul.hi.u64 {}, {a}, {b};";
+    /// `sum`, and the products of the bytes of two words.
+    dot_bytes(a: u32 = reg32, b: u32 = reg32, sum: u32 = reg32) -> u32 = reg32, "dp4a.u32.u32 {}, {a}, {b}, {sum};";
     /// Two words as one.
     join(low: u32 = reg32, high: u32 = reg32) -> u64 = reg64, "mov.b64 {}, {{{low}, {high}}};";
 }

@@ -1,7 +1,7 @@
 //! Loads and stores, of elements and of packs. An element under 4 bytes takes a whole register.
 
 use super::cell;
-use crate::gpu::hardware::{halves, join, load, store, take_turn};
+use crate::gpu::hardware::{halves, join, load, prefetch, store, take_turn};
 use crate::gpu::hardware::{load_shared_32, load_shared_64, store_shared_32, store_shared_64};
 use crate::gpu::plain::{Plain, unrolled};
 use crate::gpu::seam::barrier;
@@ -10,7 +10,7 @@ use crate::gpu::seam::barrier;
 trait Lane: Plain {
     /// Element `lane` of a pack of elements of `size` bytes.
     fn from_pack(words: [u32; 4], size: usize, lane: usize) -> Self;
-    /// Puts this in a pack, whose place for it is zero. Its unused bits are zero.
+    /// Puts this in a pack, after the lanes before it. Its unused bits are zero.
     fn into_pack(self, words: &mut [u32; 4], size: usize, lane: usize);
 }
 
@@ -22,7 +22,12 @@ impl Lane for u32 {
 
     #[inline(always)]
     fn into_pack(self, words: &mut [u32; 4], size: usize, lane: usize) {
-        words[lane * size / 4] |= self << (lane * size % 4 * 8);
+        let (word, shift) = (&mut words[lane * size / 4], lane * size % 4 * 8);
+        *word = if shift == 0 {
+            self
+        } else {
+            *word | self << shift
+        };
     }
 }
 
@@ -57,23 +62,22 @@ unsafe fn store_one<L: Lane>(address: u64, size: usize, value: L) {
     unsafe { store(address, size, words) };
 }
 
-/// Splits a loaded pack. If the array ends `room` lanes into it, it loads those one by one instead.
+/// Completes a pack that was not loaded, and so is zeros, as the array ends `room` lanes into it.
 #[inline(always)]
-unsafe fn open<L: Lane, const N: usize>(
-    words: [u32; 4],
+unsafe fn mend<L: Lane, const N: usize>(
+    mut words: [u32; 4],
     address: u64,
     size: usize,
     room: i32,
-) -> [L; N] {
-    let mut lanes = [L::BLANK; N];
-    unrolled!(lane in N => lanes[lane] = L::from_pack(words, size, lane));
+) -> [u32; 4] {
     if 0 < room && room < N as i32 {
         unrolled!(lane in N - 1 => if (lane as i32) < room {
             // SAFETY: the lane is before the end of the array.
-            lanes[lane] = L::from_pack(unsafe { load(address + (lane * size) as u64, size) }, size, 0);
+            let element = unsafe { load(address + (lane * size) as u64, size) };
+            L::from_pack(element, size, 0).into_pack(&mut words, size, lane);
         });
     }
-    lanes
+    words
 }
 
 /// The same words, which the compiler cannot trace back to the lanes and so keep those alive.
@@ -113,8 +117,13 @@ macro_rules! elements {
         snippet!([store_ $size] (address: u64, live: bool, value: $lane) { if live { store_one(address, $size, value) } });
         $(
             snippet!([fetch_ $size x $count] (address: u64, live: bool, room: i32) { load_if(live & (room >= $count), address, $size * $count) });
-            snippet!([open_ $size x $count] (words: [u32; 4], address: u64, room: i32) {
-                open::<$lane, $count>(words, address, $size, room)
+            snippet!([mend_ $size x $count] (words: [u32; 4], address: u64, room: i32) {
+                mend::<$lane, $count>(words, address, $size, room)
+            });
+            snippet!([open_ $size x $count] (words: [u32; 4]) {
+                let mut lanes = [<$lane>::BLANK; $count];
+                unrolled!(lane in $count => lanes[lane] = <$lane>::from_pack(words, $size, lane));
+                lanes
             });
             snippet!([close_ $size x $count] (lanes: [$lane; $count], address: u64, live: bool, start: i32, end: i32) {
                 if live { close(lanes, address, $size, start, end) }
@@ -144,5 +153,6 @@ cells! {
     64 u64: store_shared_64 load_shared_64;
 }
 
+snippet!([prefetch] (address: u64, live: bool) { if live { prefetch(address) } });
 snippet!([barrier] () { barrier() });
 snippet!([take_turn] () { take_turn() });

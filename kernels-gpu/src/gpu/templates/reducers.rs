@@ -3,6 +3,7 @@
 use super::shared;
 use super::skeletons::Spliced;
 use crate::gpu::collective::{FromLane, reduce_group};
+use crate::gpu::hardware::dot_bytes;
 use crate::gpu::plain::unrolled;
 use crate::reduce::{Combine, Items, Reducer, Term};
 use crate::scalar::select;
@@ -61,6 +62,16 @@ macro_rules! each_reducer {
     };
 }
 reducers!(each_reducer);
+
+// Adds the bytes `start..end` of a pack to a sum, four at a time.
+snippet!([add_bytes] (sum: u32, words: [u32; 4], start: i32, end: i32) {
+    let below = |lane: i32| (1u32 << lane.clamp(0, 16)) - 1;
+    let (lanes, mut sum) = (below(end) & !below(start), sum);
+    // The product moves each of four bits to the bottom of a byte.
+    let weights = |word: usize| ((lanes >> (4 * word)) & 15).wrapping_mul(0x20_4081) & 0x101_0101;
+    unrolled!(word in 4 => sum = dot_bytes(words[word], weights(word), sum));
+    sum
+});
 
 macro_rules! registers {
     ($($bits:tt $type:ty),*) => {$(

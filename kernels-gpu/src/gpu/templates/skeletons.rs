@@ -181,10 +181,12 @@ unsafe fn merge_slots(accumulator: &mut Spliced, slots: u64, count: u32, stride:
 unsafe fn rows<I: Index, const RESIDENT: bool>(walk: Rows) {
     let (set, split) = block_index().split(walk.splits);
     let (group, mut splits) = (walk.group as u32, walk.splits.value as u32);
-    let member = thread_index() & (group - 1);
+    // A group that is no power of two is the whole block.
+    let span = u32::BITS - (group - 1).leading_zeros();
+    let member = thread_index() & ((1 << span) - 1);
     let row = I::from(set).scaled(
         I::truncated(walk.per_block),
-        (thread_index() >> group.trailing_zeros()).into(),
+        (thread_index() >> span).into(),
     );
     let per_tile = I::truncated(walk.per_tile);
     let mut at = I::from(split).scaled(
