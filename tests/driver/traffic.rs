@@ -121,7 +121,8 @@ fn assemble(ptx: &Path) -> Option<(String, String)> {
     Some((report, tool("nvdisasm", &["--print-code"], &cubin)?))
 }
 
-/// Asserts no stack frame or spill in any module loaded so far, and each of `instructions` in all.
+/// Asserts of each module loaded so far that it has no stack frame or spill, that it waits for the
+/// launch before it ahead of any global access, and that it has each of `instructions`.
 fn assert_machine_code(instructions: &[&str]) {
     let modules = simulator::modules();
     assert!(!modules.is_empty());
@@ -133,6 +134,10 @@ fn assert_machine_code(instructions: &[&str]) {
         };
         let clean = " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
         assert!(report.contains(clean), "{report}");
+        let (early, _) = code.split_once("ACQBULK").expect("the kernel waits");
+        for access in [" LDG", " STG", " LD.", " ST.", " ATOMG", " RED", " CCTL"] {
+            assert!(!early.contains(access), "an early{access} in {module:?}");
+        }
         for instruction in instructions {
             assert!(code.contains(instruction), "no {instruction} in {module:?}");
         }
@@ -202,6 +207,9 @@ simulated! {
                 assert_reads_once(&trace, 4 * x.len());
             }
         }
+        // So many rows are asked for ahead.
+        let x = random(&device, 1, &[41, 2501]);
+        assert_reads_once(&assert_one_pass(&device, &x.softmax(-1)), 4 * x.len());
     }
 
     fn several_outputs_read_their_input_once() {
