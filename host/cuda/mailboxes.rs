@@ -47,9 +47,10 @@ impl Mailboxes {
     #[cold]
     fn allocate(&self) -> Result<usize> {
         // SAFETY: it writes an address through a valid pointer.
-        let allocate =
-            || unsafe { output(|block| cuMemHostAlloc(block, RECEIVED_BYTES, DEVICE_MAP)) };
-        Ok(self.context.bound(allocate)? as usize)
+        let block = self.context.bound(|| unsafe {
+            output(|block| cuMemHostAlloc(block, RECEIVED_BYTES, DEVICE_MAP))
+        });
+        Ok(block? as usize)
     }
 }
 

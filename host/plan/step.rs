@@ -77,7 +77,7 @@ pub(crate) enum Action {
     Store(usize),
     /// `(index, value)`.
     Put(usize),
-    /// `(index, value)`, of `f64` or `i64`. No step has both this and a `Reduce`.
+    /// `(index, value)`, with a value of `f64` or `i64`. No step has both this and a `Reduce`.
     ScatterAdd(usize),
 }
 

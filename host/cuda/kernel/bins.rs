@@ -66,7 +66,7 @@ impl Writer<'_> {
         for (at, point) in packs.iter().flat_map(|pack| &pack.points).enumerate() {
             let [address, live] = w.locate(target, point, indices[at], point.live);
             let bin = w.one("bin", &[address, live, base, scale.into()]);
-            // Sorted indices crowd into another bin at each pack.
+            // Sorted indices crowd into another bin at each pack. Each probes another lane.
             if at % w.recipe.tile.lanes == 0 {
                 let arguments = [now[0], now[1], bin, (at * 5).into()];
                 now = w.splicer.run(self.tile, &choose, &arguments, &[]);
