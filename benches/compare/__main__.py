@@ -21,6 +21,9 @@ from ours import BENCHES, Evenkeel, build_workloads
 from peers import Timings
 from sweep import sweep
 
+# The cases, and the times of evenkeel and of each peer.
+Run = tuple[list[Case], dict[str, float], dict[str, Timings]]
+
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python benches/compare", description=__doc__)
@@ -42,6 +45,11 @@ def parse_options() -> argparse.Namespace:
         "--retime",
         action="store_true",
         help="time only evenkeel, against the peers' times saved in --out",
+    )
+    mode(
+        "--resume",
+        action="store_true",
+        help="add rounds, of every library alike, to the run saved in --out",
     )
     mode(
         "--sweep",
@@ -68,9 +76,16 @@ def best(a: Mapping[str, float], b: Mapping[str, float]) -> dict[str, float]:
     return {**a, **{name: min(each, a.get(name, each)) for name, each in b.items()}}
 
 
+def load(saved: Path) -> Run:
+    record = json.loads(saved.read_text())
+    timings = {peer: Timings(**each) for peer, each in record["peers"].items()}
+    return [Case(**case) for case in record["cases"]], record["evenkeel"], timings
+
+
 def measure(
-    evenkeel: Evenkeel, names: list[str], options: argparse.Namespace
-) -> tuple[list[Case], dict[str, float], dict[str, Timings]]:
+    evenkeel: Evenkeel, names: list[str], options: argparse.Namespace, earlier: Run
+) -> Run:
+    known, ours, timings = earlier
     start = time.monotonic()
 
     def begin(step: str, share: float = 1) -> float | None:
@@ -80,7 +95,6 @@ def measure(
         return None if options.limit is None else (options.limit - elapsed) * share
 
     device = evenkeel.device
-    timings: dict[str, Timings] = {}
     chosen = [peer for peer in peers.PEERS[device] if re.fullmatch(options.peer, peer)]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -89,7 +103,6 @@ def measure(
         cases = load_cases(folder)
         # Writing the inputs back to disk would take a core from whoever is timed then.
         os.sync()
-        ours: dict[str, float] = {}
         for turn in range(options.rounds):
             begin("evenkeel")
             ours = best(ours, evenkeel.time(names))
@@ -104,7 +117,7 @@ def measure(
                     faults={**before.faults, **latest.faults},
                 )
     begin("done")
-    return cases, ours, timings
+    return list({case.name: case for case in known + cases}.values()), ours, timings
 
 
 def main() -> None:
@@ -122,15 +135,14 @@ def main() -> None:
     saved = options.out / f"{device}.json"
     title = f"evenkeel on {hardware(device)}"
     if options.retime:
-        record = json.loads(saved.read_text())
-        timings = {peer: Timings(**each) for peer, each in record["peers"].items()}
-        cases = [Case(**case) for case in record["cases"]]
+        cases, _, timings = load(saved)
         rows = report.make_rows(cases, evenkeel.time(names), timings)
         warning = "**For tuning only: the peers' times are from an earlier run.**"
         print(report.render(f"## {title}\n\n{warning}", rows, timings))
         return
 
-    cases, ours, timings = measure(evenkeel, names, options)
+    earlier: Run = load(saved) if options.resume else ([], {}, {})
+    cases, ours, timings = measure(evenkeel, names, options, earlier)
     record = {
         "cases": [asdict(case) for case in cases],
         "evenkeel": ours,

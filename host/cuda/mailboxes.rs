@@ -46,11 +46,11 @@ impl Mailboxes {
 
     #[cold]
     fn allocate(&self) -> Result<usize> {
-        // SAFETY: it writes an address through a valid pointer.
-        let block = self.context.bound(|| unsafe {
-            output(|block| cuMemHostAlloc(block, RECEIVED_BYTES, DEVICE_MAP))
-        });
-        Ok(block? as usize)
+        self.context.bound(|| {
+            // SAFETY: it writes an address through a valid pointer.
+            let block = unsafe { output(|at| cuMemHostAlloc(at, RECEIVED_BYTES, DEVICE_MAP)) };
+            Ok(block? as usize)
+        })
     }
 }
 
@@ -58,10 +58,8 @@ impl Drop for Mailboxes {
     fn drop(&mut self) {
         for &address in &*self.idle.get_mut() {
             // SAFETY: `allocate` made it, and the steps that wrote to it have run.
-            release(|| {
-                self.context
-                    .bound(|| unsafe { cuMemFreeHost(address as _) })
-            });
+            let free = || unsafe { cuMemFreeHost(address as _) };
+            release(|| self.context.bound(free));
         }
     }
 }

@@ -39,8 +39,11 @@ tuning! {
     row_elements = 16, 8..=64;
     /// How many blocks per multiprocessor ahead such threads ask the cache for their rows, if at all.
     blocks_ahead = 2, 0..=16;
-    /// Blocks per multiprocessor, when blocks share the items of a reduction or a binned scatter.
-    reduce_blocks = 4, 1..=32;
+    /// Blocks per multiprocessor, when blocks share the items of a reduction. Registers let from 2 to
+    /// 8 run at once, and most of those divide the default, which then leaves no thin last wave.
+    reduce_blocks = 12, 1..=32;
+    /// The same, for a scatter through bins. Each block flushes them all, so these are one wave.
+    bin_blocks = 3, 1..=32;
     /// The most tiles that a thread takes while it holds a broadcast operand in registers.
     broadcast_turns = 16, 1..=64;
     /// The fewest items for each bin in each copy that a block makes of a scatter's bins.

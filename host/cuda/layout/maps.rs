@@ -107,7 +107,7 @@ impl Chooser<'_> {
         let spare = across * periods / packs / (8 * self.multiprocessors);
         let turns = match step.scatter_start {
             Some(_) => {
-                (periods.div_ceil(packs)).div_ceil(self.multiprocessors * self.tuning.reduce_blocks)
+                (periods.div_ceil(packs)).div_ceil(self.multiprocessors * self.tuning.bin_blocks)
             }
             None if periodic => spare.clamp(1, self.tuning.broadcast_turns),
             None => 1,
