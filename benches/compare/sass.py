@@ -67,16 +67,21 @@ def tile_path(section: str) -> int:
         if (jump := re.search(r"BRA.*\((\.L\w+)\)", text))
     }
     needed: set[int] = set()
-    for kind in (r"LDG\.\S*CONSTANT", r"STG\.", r"RED", r"ATOMG\.E\.ADD\.F64", "ATOMS"):
+    for kind in (r"LDG\.", r"STG\.", r"RED", r"ATOMG\.E\.ADD\.F64", "ATOMS"):
         widths = {
             at: bits(found[0])
             for at, text in enumerate(code)
             if (found := re.search(rf"\b{kind}\S*", text))
         }
         needed |= {at for at, width in widths.items() if width == max(widths.values())}
-    loops = [range(to, at + 1) for at, to in jumps.items() if to <= at]
+    # A jump back with no condition returns from the code for a diverged warp.
+    loops = [
+        range(to, at + 1)
+        for at, to in jumps.items()
+        if to <= at and code[at].startswith("@")
+    ]
     whole = range(max(needed) + 1)
-    reading = [loop for loop in loops if any("CONSTANT" in code[at] for at in loop)]
+    reading = [loop for loop in loops if any("LDG." in code[at] for at in loop)]
     turn = max(reading, key=lambda loop: len(needed.intersection(loop)), default=whole)
     # For each instruction: how many needed ones a way to it has missed, and its length.
     best = {turn.start: (0, 0)}
