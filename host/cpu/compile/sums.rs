@@ -70,14 +70,14 @@ impl Compiler<'_> {
         let Some(code) = compile(Output::Summed { stored }) else {
             return false;
         };
-        let storing = (!stored).then(|| compile(Output::Stored));
-        if storing
-            .as_ref()
-            .is_some_and(|code| code.as_ref().is_none_or(|code| code.spill_bytes() > 0))
-        {
-            return false;
-        }
-        let storing = storing.flatten();
+        let storing = if stored {
+            None
+        } else {
+            match compile(Output::Stored) {
+                Some(code) if code.spill_bytes() == 0 => Some(code),
+                _ => return false,
+            }
+        };
         last.kind = Kind::Summing(Box::new(Summing {
             code,
             storing,

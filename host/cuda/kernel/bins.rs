@@ -39,14 +39,6 @@ impl Writer<'_> {
         self.empty_bins(scatter, start);
     }
 
-    /// The 64 bits handed to a hole that has no code, before `begin`.
-    fn handed(&mut self, name: &'static str) -> Value {
-        let splicer = &mut self.wiring.splicer;
-        let register = splicer.register(BEGIN, true);
-        self.holes.push((name, splicer.section(), Some(register)));
-        register
-    }
-
     fn fill_bins(&mut self, scatter: Scatter, packs: &[Pack]) {
         let (Scatter { target, wide, .. }, copy) = (scatter, self.handed("begin_copy"));
         let is_store = |i: &Instruction| i.is_sink() && i.action != Action::ScatterAdd(target);
@@ -94,7 +86,7 @@ impl Writer<'_> {
             .run(flush, &format!("flush_{wide:?}"), &arguments, &[]);
         self.holes.push(("flush", flush, Some(bin)));
 
-        let first = self.operand("finish", finish, finish);
+        let first = self.operand("finish", finish);
         let (w, size) = (&mut self.wiring, stored.size());
         let (len, is_shared) = (field!(w, Bins.len), w.one("truncate_32", &[shared]));
         let load = |turn: u32| {

@@ -23,8 +23,8 @@ impl Writer<'_> {
     /// The packs of a thread's tile, in the flat walk.
     pub(super) fn flat(&mut self, periodic: bool) -> Vec<Pack> {
         let (place, turn) = (
-            self.operand("begin", BEGIN, BEGIN),
-            self.operand("tile", self.tile, self.tile),
+            self.operand("begin", BEGIN),
+            self.operand("tile", self.tile),
         );
         let w = &mut self.wiring;
         let ([points, ..], all, tile) = (w.sizes(), w.recipe.all, w.recipe.tile);
@@ -67,7 +67,7 @@ impl Writer<'_> {
         let [lane, warp, matrix, row] =
             ["begin_lane", "begin_warp", "begin_matrix", "begin_row"].map(|name| self.early(name));
         // The skeleton has no loop, so all is in one section, in the order that it is wired.
-        let column = self.operand("begin", BEGIN, BEGIN);
+        let column = self.operand("begin", BEGIN);
         self.holes.push(("tile", self.tile, None));
         self.tile = BEGIN;
         let w = &mut self.wiring;

@@ -143,17 +143,25 @@ fn lone(point: Point) -> Pack {
 }
 
 impl Writer<'_> {
-    /// Fills a hole with a section, and gives the index that the hole is handed, as a value of `home`.
-    fn operand(&mut self, name: &'static str, section: Section, home: Section) -> Value {
-        let register = self.wiring.splicer.register(home, true);
+    /// Fills a hole with a section, and gives the index that the hole is handed.
+    fn operand(&mut self, name: &'static str, section: Section) -> Value {
+        let register = self.wiring.splicer.register(section, true);
         self.holes.push((name, section, Some(register)));
         self.wiring.index("truncate", &[register])[0]
     }
 
-    /// The index handed to a hole that has no code, before `begin`.
+    /// The 64 bits handed to a hole that has no code, before `begin`.
+    fn handed(&mut self, name: &'static str) -> Value {
+        let splicer = &mut self.wiring.splicer;
+        let register = splicer.register(BEGIN, true);
+        self.holes.push((name, splicer.section(), Some(register)));
+        register
+    }
+
+    /// The same, as an index.
     fn early(&mut self, name: &'static str) -> Value {
-        let empty = self.wiring.splicer.section();
-        self.operand(name, empty, BEGIN)
+        let register = self.handed(name);
+        self.wiring.index("truncate", &[register])[0]
     }
 
     /// Wires the chosen sinks, and what they and `roots` need.

@@ -11,11 +11,8 @@ use std::mem::offset_of;
 
 impl Writer<'_> {
     pub(super) fn rows(&mut self, resident: bool, shifted: bool) {
-        let (member, first) = (
-            self.early("begin_member"),
-            self.operand("begin", BEGIN, BEGIN),
-        );
-        let at = self.operand("tile", self.tile, self.tile);
+        let (member, first) = (self.early("begin_member"), self.operand("begin", BEGIN));
+        let at = self.operand("tile", self.tile);
         let w = &mut self.wiring;
         let ([points, results, items], tile, reduced) =
             (w.sizes(), w.recipe.tile, w.recipe.reduced);
@@ -205,11 +202,8 @@ impl Writer<'_> {
     }
 
     pub(super) fn columns(&mut self, shifted: bool) {
-        let (lane, first) = (
-            self.early("begin_lane"),
-            self.operand("begin", BEGIN, BEGIN),
-        );
-        let top = self.operand("tile", self.tile, self.tile);
+        let (lane, first) = (self.early("begin_lane"), self.operand("begin", BEGIN));
+        let top = self.operand("tile", self.tile);
         let w = &mut self.wiring;
         let ([points, results, items], tile, reduced) =
             (w.sizes(), w.recipe.tile, w.recipe.reduced);
@@ -293,7 +287,7 @@ impl Writer<'_> {
             let slot = w.index("address", &[slots, cell, self.state_bytes.into()])[0];
             w.save(spill, states, slot, inside);
         }
-        let column = self.operand("finish", finish, finish);
+        let column = self.operand("finish", finish);
         let point = self
             .wiring
             .within(self.wiring.point(), kept, column, results);
