@@ -1,6 +1,6 @@
 //! The element types, and the classes of them that operations accept.
 
-use evenkeel_kernels::DType;
+use evenkeel_ir::DType;
 use half::{bf16, f16};
 use std::fmt::{Debug, Display};
 

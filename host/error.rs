@@ -137,6 +137,9 @@ pub enum Error {
     /// The crate was built without CUDA.
     #[error("evenkeel was built without CUDA: turn on its `cuda` feature")]
     CudaDisabled,
+    /// The NVIDIA driver's library could not be loaded, or is only the toolkit's stub.
+    #[error("there is no NVIDIA driver ({detail}): install one, or use `Device::cpu()`")]
+    NoDriver { detail: String },
     /// There is no GPU of that ordinal.
     #[error(
         "there is no CUDA GPU {ordinal}: the driver finds {count}. \
@@ -177,6 +180,19 @@ pub enum Error {
         setting: String,
         allowed: &'static str,
     },
+    /// An environment variable has a value that is not one of those allowed.
+    #[error("{name} is `{value}`, but must be {allowed}")]
+    Setting {
+        name: &'static str,
+        value: String,
+        allowed: &'static str,
+    },
+    /// The device's stream is being captured into a CUDA graph, and this call could not be replayed.
+    #[error(
+        "the device's stream is being captured into a CUDA graph, where only `Compiled::call_into` \
+         of a function that checks no index can be replayed safely"
+    )]
+    Capturing,
     /// GPU memory or a stream cannot be shared as asked.
     #[error("{site}: {problem}")]
     Sharing { site: Site, problem: &'static str },

@@ -69,8 +69,7 @@ fn find_bad_index(roots: &[&Term]) -> Result<()> {
             _ => continue,
         };
         let indices =
-            Expr::<i64>::new(node.inputs[1].cast(node.site, evenkeel_kernels::DType::I64))
-                .reshape([-1]);
+            Expr::<i64>::new(node.inputs[1].cast(node.site, evenkeel_ir::DType::I64)).reshape([-1]);
         let bad = indices.less(0) | indices.greater_equal(size as i64);
         if bad.any(..).item()? {
             let index = indices

@@ -37,13 +37,14 @@ mod expr;
 mod packed;
 mod pattern;
 mod plan;
+mod runtime;
 mod shape;
 mod slice;
 mod tape;
 
 pub use array::Array;
 pub use axes::{Axes, Axis, Keep, Sizes, keep};
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cust")]
 pub use cust;
 pub use device::{Device, Stats};
 pub use element::{Bits, Element, Float, Integer, Number};

@@ -8,7 +8,7 @@ use crate::packed::Packed;
 use crate::tape::Key;
 #[cfg(doc)]
 use crate::tape::Tape;
-use evenkeel_kernels::DType;
+use evenkeel_ir::DType;
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 

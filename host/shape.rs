@@ -23,7 +23,7 @@ pub struct Shape {
 impl Eq for Shape {}
 
 /// Sizes that are not yet known to make a [`Shape`].
-pub(crate) type Dims = SmallVec<[usize; MAX_RANK]>;
+pub(crate) type Dims = SmallVec<usize, MAX_RANK>;
 
 impl Shape {
     pub(crate) const SCALAR: Self = Self {
@@ -302,14 +302,14 @@ impl fmt::Display for Shape {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct View {
     pub offset: isize,
-    pub axes: SmallVec<[(usize, isize); 4]>,
+    pub axes: SmallVec<(usize, isize), 4>,
 }
 
 impl View {
     /// The whole of an array, in order.
     #[inline(always)]
     pub fn of(shape: &[usize]) -> Self {
-        let mut axes = SmallVec::<[(usize, isize); 4]>::new();
+        let mut axes = SmallVec::<(usize, isize), 4>::new();
         shape.iter().for_each(|&size| axes.push((size, 0)));
         let mut stride = 1;
         for axis in axes.iter_mut().rev() {
@@ -322,7 +322,7 @@ impl View {
     /// This view, repeated to fill a shape that it broadcasts to.
     pub fn broadcast(mut self, to: &[usize]) -> Self {
         self.axes
-            .insert_many(0, std::iter::repeat_n((1, 0), to.len() - self.axes.len()));
+            .splice(..0, std::iter::repeat_n((1, 0), to.len() - self.axes.len()));
         for (axis, &size) in self.axes.iter_mut().zip(to) {
             *axis = (size, if axis.0 == size { axis.1 } else { 0 });
         }

@@ -4,11 +4,10 @@ use crate::expr::node::{Kind, Node, Term};
 use crate::expr::walk::{Event, walk};
 use crate::{Error, Result};
 use arrayvec::ArrayVec;
-use evenkeel_kernels::DType;
+use evenkeel_ir::DType;
 use foldhash::HashMap;
 
-/// The alignment that lets a device use its widest loads.
-pub(crate) const PACK_BYTES: usize = 16;
+use crate::plan::PACK_BYTES;
 
 /// The most that a root can nest, and the most inputs, scalars and shared nodes that it can have,
 /// for a [`Scan`].

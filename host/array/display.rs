@@ -2,7 +2,7 @@
 
 use crate::shape::View;
 use crate::{Array, Element, Expr, Result, Shape, Site};
-use evenkeel_kernels::DType;
+use evenkeel_ir::DType;
 use std::fmt;
 
 /// An array of more elements shows only the ends of each long axis.

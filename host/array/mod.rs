@@ -3,6 +3,8 @@
 mod display;
 #[cfg(feature = "ndarray")]
 mod ndarray;
+#[cfg(feature = "cuda")]
+mod share;
 mod write;
 
 use crate::device::Buffer;
@@ -46,6 +48,11 @@ impl<T: Element> Array<T> {
         Self {
             expr: Expr::new(term),
         }
+    }
+
+    /// The array whose row-major values fill an initialised buffer.
+    pub(crate) fn from_buffer(site: Site, buffer: Buffer, shape: Shape) -> Self {
+        Self::new(buffer.into_term(site, T::DTYPE, shape))
     }
 
     pub(crate) fn buffer(&self) -> &Buffer {

@@ -9,9 +9,8 @@ use crate::expr::node::{Inputs, Kind, Term};
 use crate::{
     Array, Axis, Element, Error, Expr, Integer, Number, Result, Shape, Site, Slice, slice,
 };
-use evenkeel_kernels::DType;
+use evenkeel_ir::DType;
 use evenkeel_kernels::claim::VACANT;
-use smallvec::smallvec;
 
 /// A scatter keeps a total for every position of its axis, unless a table of the positions it
 /// touches would be this many times smaller.
@@ -101,7 +100,7 @@ impl<T: Element> Array<T> {
                 Kind::Write,
                 T::DTYPE,
                 part,
-                smallvec![array.term.viewed_as(site, &view, &part), value],
+                [array.term.viewed_as(site, &view, &part), value].into(),
             )
         };
         write(self, value.clone()).check()?;
@@ -188,7 +187,7 @@ impl<T: Number> Array<T> {
         )
         .term
         .evaluated(site)?;
-        let inputs = smallvec![table.clone(), indices, Term::scalar(shape[axis] as i64)];
+        let inputs = [table.clone(), indices, Term::scalar(shape[axis] as i64)].into();
         let slots = node(
             site,
             Kind::Claim(axis as u8),
@@ -201,11 +200,11 @@ impl<T: Number> Array<T> {
         let start = Term::gather(
             site,
             axis as i128,
-            smallvec![self.term.clone(), keys.clone(), Term::scalar(T::default())],
+            [self.term.clone(), keys.clone(), Term::scalar(T::default())].into(),
         );
         let sums = totals(start, slots, values)?;
         self.make_unique(site)?;
-        let inputs = smallvec![self.term.clone(), keys, sums];
+        let inputs = [self.term.clone(), keys, sums].into();
         run(
             &[&node(site, Kind::Put(axis as u8), T::DTYPE, shape, inputs)],
             Outputs::None,

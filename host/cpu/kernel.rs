@@ -2,13 +2,12 @@
 
 use super::compile::{Accumulator, Context};
 use super::memory::STREAMED;
-use super::program::{Program, base};
+use super::program::{Program, SMALL_SLOTS, base};
 use super::threads;
 use super::tiling::Tiling;
-use crate::pattern;
 use crate::plan::{Access, Action, DimSet, Param, Step, limits};
-use evenkeel_kernels::simd::fold;
-use evenkeel_kernels::simd::memory::LINE;
+use evenkeel_simd::fold;
+use evenkeel_simd::memory::LINE;
 
 /// The most scratch of a small step, which takes it from the stack.
 pub(super) const SMALL_SCRATCH: usize = 16 << 10;
@@ -150,8 +149,17 @@ impl Shapes {
     }
 }
 
+/// What follows from the code of a step, whatever its sizes.
+pub(crate) struct Prepared;
+
+impl Prepared {
+    pub fn new(_: &Step) -> Self {
+        Self
+    }
+}
+
 impl Kernel {
-    pub fn new(mut step: Step) -> Self {
+    pub fn new(_: &Prepared, mut step: Step) -> Self {
         let points = step.size(step.all());
         let streams = step.code.iter().any(|i| {
             matches!(i.action, Action::Store(_))
@@ -218,7 +226,7 @@ impl Kernel {
         let slots = step.accesses.iter().filter_map(|access| access.slot);
         let slots = slots.max().map_or(0, |last| last + 1);
         let is_small =
-            cuts.is_empty() && scratch <= SMALL_SCRATCH && !streams && slots <= pattern::MOST;
+            cuts.is_empty() && scratch <= SMALL_SCRATCH && !streams && slots <= SMALL_SLOTS;
         let small = (body.programs.pop_if(|_| is_small))
             .map(|program| Small::new(program, &origins, slots));
         Self {

@@ -6,10 +6,10 @@ use super::program::{FIRST, Frame, Program, base};
 use super::threads;
 use crate::plan::DimSet;
 use crate::{Device, Result};
-use evenkeel_kernels::reduce::Fold;
-use evenkeel_kernels::simd::copy::{Axis, Copier};
-use evenkeel_kernels::simd::fold;
-use evenkeel_kernels::simd::memory::{LINE, end_streaming};
+use evenkeel_ir::Fold;
+use evenkeel_simd::copy::{Axis, Copier};
+use evenkeel_simd::fold;
+use evenkeel_simd::memory::{LINE, end_streaming};
 use std::cell::Cell;
 use std::mem::MaybeUninit;
 

@@ -2,7 +2,7 @@
 
 use super::{Cpu, threads};
 use crate::{Error, Result};
-use evenkeel_kernels::simd::memory::{LINE, end_streaming, stream};
+use evenkeel_simd::memory::{LINE, end_streaming, stream};
 use std::alloc::{self, Layout};
 
 /// A result of this many bytes would not stay in the last cache, so it is written past it.

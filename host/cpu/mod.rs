@@ -14,8 +14,8 @@ mod tiling;
 pub(crate) use program::Frame;
 
 use crate::Result;
-use crate::device::{Backend, Runtime};
 use crate::plan::Step;
+use crate::runtime::{Backend, Runtime};
 use std::fmt;
 use std::mem::MaybeUninit;
 
@@ -24,11 +24,21 @@ pub(crate) static RUNTIME: Runtime<Cpu> = Runtime::new(Cpu);
 pub(crate) struct Cpu;
 
 impl Backend for Cpu {
+    type Prepared = kernel::Prepared;
     type Kernel = kernel::Kernel;
     const IS_HOST: bool = true;
 
-    fn compile(&self, step: Step, _: &dyn Fn(usize) -> bool) -> Result<Self::Kernel> {
-        Ok(kernel::Kernel::new(step))
+    fn prepare(&self, step: &Step) -> Self::Prepared {
+        kernel::Prepared::new(step)
+    }
+
+    fn compile(
+        &self,
+        prepared: &Self::Prepared,
+        step: Step,
+        _: &dyn Fn(usize) -> bool,
+    ) -> Result<Self::Kernel> {
+        Ok(kernel::Kernel::new(prepared, step))
     }
 
     #[inline(always)]
@@ -51,8 +61,8 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn pool_limit(&self) -> usize {
-        1 << 30
+    fn capacity(&self) -> usize {
+        4 << 30
     }
 
     unsafe fn fill(&self, address: usize, bytes: usize, value: u8) -> Result<()> {
@@ -80,7 +90,7 @@ impl Backend for Cpu {
 
 impl fmt::Display for Cpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (level, threads) = (evenkeel_kernels::simd::level_name(), threads::count());
+        let (level, threads) = (evenkeel_simd::level_name(), threads::count());
         write!(
             f,
             "cpu ({level}, {threads} thread{})",

@@ -3,14 +3,16 @@
 use super::jit::Code;
 use super::streaming::Streaming;
 use super::summing::Summing;
-use crate::pattern;
 use crate::plan::DimSet;
 use evenkeel_kernels::claim::{VACANT, claim};
-use evenkeel_kernels::simd::copy::Copier;
-use evenkeel_kernels::simd::{Bases, fold, indexed, map, memory};
+use evenkeel_simd::copy::Copier;
+use evenkeel_simd::{Bases, fold, indexed, map, memory};
 use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+/// The most slots that a small step can refer to.
+pub(crate) const SMALL_SLOTS: usize = 32;
 
 /// The first [`Frame::bases`]. The step's accesses follow, or for a small step, the plan's slots.
 pub(super) mod base {
@@ -22,7 +24,7 @@ pub(super) mod base {
     /// Address 0, in a small step, which has no states.
     pub const ZERO: usize = STATES;
     pub const ACCESSES: usize = 4;
-    pub const COUNT: usize = ACCESSES + crate::pattern::MOST;
+    pub const COUNT: usize = ACCESSES + super::SMALL_SLOTS;
     const _: () = assert!(COUNT >= ACCESSES + crate::plan::limits::ACCESSES + 8);
 }
 
@@ -161,7 +163,7 @@ impl Frame {
 
     /// Where a small step has its slots.
     #[inline(always)]
-    pub fn slots(&mut self) -> &mut [MaybeUninit<usize>; pattern::MOST] {
+    pub fn slots(&mut self) -> &mut [MaybeUninit<usize>; SMALL_SLOTS] {
         self.bases
             .last_chunk_mut()
             .expect("they are the last bases")

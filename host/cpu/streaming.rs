@@ -1,9 +1,9 @@
 //! Runs a compiled loop so that its results bypass the cache, though its rows start anywhere in a line.
 
 use super::jit::{self, Code, Output, Recipe, Role, Row};
-use evenkeel_kernels::simd::map::{Operands, PLACES};
-use evenkeel_kernels::simd::memory::{LINE, prefetch, stream};
-use evenkeel_kernels::simd::{Bases, Place};
+use evenkeel_simd::map::{Operands, PLACES};
+use evenkeel_simd::memory::{LINE, prefetch, stream};
+use evenkeel_simd::{Bases, Place};
 use std::array;
 use std::mem::MaybeUninit;
 

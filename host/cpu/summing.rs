@@ -3,7 +3,7 @@
 use super::jit::Code;
 use super::program::{Folding, Frame};
 use evenkeel_kernels::reduce::{Reducer, Sum};
-use evenkeel_kernels::simd::map::{Operands, PLACES};
+use evenkeel_simd::map::{Operands, PLACES};
 use std::mem::MaybeUninit;
 
 /// The most rows that the loop has.

@@ -3,7 +3,7 @@
 //! A general pool costs tens of microseconds per call from outside it, which is as long as a
 //! mid-sized step takes. These helpers spin briefly after each job, so a run of calls finds them awake.
 
-use evenkeel_kernels::simd::memory::{LINE, prefetch};
+use evenkeel_simd::memory::{LINE, prefetch};
 use std::ptr::{null_mut, without_provenance};
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};

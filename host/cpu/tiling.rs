@@ -5,9 +5,10 @@
 use super::compile::{fits_one_loop, is_absorbed, stores_directly, walks_squares};
 use super::jit;
 use crate::plan::{Access, Action, DimSet, Instruction, Step};
-use evenkeel_kernels::reduce::{BATCH, Fold};
-use evenkeel_kernels::simd::fold::LANES;
-use evenkeel_kernels::{DType, Function};
+use evenkeel_ir::Fold;
+use evenkeel_ir::{DType, Function};
+use evenkeel_kernels::reduce::BATCH;
+use evenkeel_simd::fold::LANES;
 
 /// The bytes of a tile's widest value.
 const TILE_BYTES: usize = 4096;

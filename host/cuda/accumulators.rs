@@ -4,8 +4,8 @@ use super::layout::{Class, Mode};
 use super::splice::{BEGIN, Filling, Section, Value, Values};
 use super::wiring::{Pack, Wiring};
 use crate::plan::Action;
-use crate::tape::PACK_BYTES;
-use evenkeel_kernels::reduce::Fold;
+use crate::plan::PACK_BYTES;
+use evenkeel_ir::Fold;
 
 /// The state of one reduction, for one result.
 #[derive(Clone)]

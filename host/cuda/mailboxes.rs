@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::driver::{cuMemFreeHost, cuMemHostAlloc, output, release};
-use crate::device::RECEIVED_BYTES;
+use crate::runtime::RECEIVED_BYTES;
 use crate::{Error, Result};
 use parking_lot::Mutex;
 use std::mem::MaybeUninit;
@@ -23,7 +23,7 @@ impl Mailboxes {
         Self { context, idle }
     }
 
-    /// See [`Backend::receive`](crate::device::Backend::receive).
+    /// See [`Backend::receive`](crate::runtime::Backend::receive).
     pub fn receive<E: From<Error>>(
         &self,
         to: &mut [MaybeUninit<u8>],

@@ -15,8 +15,9 @@ mod splice;
 mod tuning;
 mod wiring;
 
-use crate::device::{Backend, Handle, Runtime};
+use crate::device::Handle;
 use crate::plan::Step;
+use crate::runtime::{Backend, Runtime};
 use crate::{Device, Error, Result, Site};
 use context::{Context, Module};
 use cust::sys::CUstream;
@@ -130,11 +131,14 @@ impl Cuda {
 }
 
 impl Backend for Cuda {
+    type Prepared = ();
     type Kernel = Kernel;
     const IS_HOST: bool = false;
     const BINS: usize = BINS;
 
-    fn compile(&self, step: Step, aligned: &dyn Fn(usize) -> bool) -> Result<Kernel> {
+    fn prepare(&self, _: &Step) {}
+
+    fn compile(&self, (): &(), step: Step, aligned: &dyn Fn(usize) -> bool) -> Result<Kernel> {
         let (tickets, states) = (self.workspace as u64, (self.workspace + KEPT_BYTES) as u64);
         let (multiprocessors, partials) = (
             self.context.multiprocessors,
@@ -240,8 +244,8 @@ impl Backend for Cuda {
             .bound(|| unsafe { cuMemFree_v2(address as u64) })
     }
 
-    fn pool_limit(&self) -> usize {
-        self.context.memory / 4
+    fn capacity(&self) -> usize {
+        self.context.memory
     }
 
     unsafe fn fill(&self, address: usize, bytes: usize, value: u8) -> Result<()> {

@@ -92,8 +92,8 @@ impl Parameters {
     }
 
     #[inline]
-    pub fn filled(&self, slots: &[usize], scalars: &[u64]) -> SmallVec<[u64; 64]> {
-        let mut words = SmallVec::<[u64; 64]>::from_slice(&self.words);
+    pub fn filled(&self, slots: &[usize], scalars: &[u64]) -> SmallVec<u64, 64> {
+        let mut words = SmallVec::<u64, 64>::from(&self.words[..]);
         self.slots
             .iter()
             .for_each(|&(word, slot)| words[word] = words[word].wrapping_add(slots[slot] as u64));

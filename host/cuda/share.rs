@@ -121,7 +121,7 @@ impl<T: Element> Array<T> {
         }
         // SAFETY: the caller's promise.
         let buffer = unsafe { Buffer::foreign(device, ptr as usize, bytes, Box::new(owner)) };
-        Ok(Self::new(buffer.into_term(site, T::DTYPE, shape)))
+        Ok(Self::from_buffer(site, buffer, shape))
     }
 
     /// The address of the values, to read. It is valid until this array is changed or dropped, and

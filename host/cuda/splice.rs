@@ -36,7 +36,7 @@ pub(super) enum Value {
     Register(usize, bool),
 }
 
-pub(super) type Values = SmallVec<[Value; 4]>;
+pub(super) type Values = SmallVec<Value, 4>;
 
 impl Value {
     pub const FALSE: Self = Self::Literal(0);

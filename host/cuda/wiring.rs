@@ -4,7 +4,7 @@ use super::layout::{Mode, Recipe};
 use super::parameters::Words;
 use super::splice::{Section, Splicer, Value, Values};
 use crate::plan::{Action, DimSet, Instruction, dims_in};
-use evenkeel_kernels::Function;
+use evenkeel_ir::Function;
 
 /// Where one element of a tile is.
 #[derive(Clone)]
@@ -408,7 +408,7 @@ impl Wiring<'_> {
             .collect();
         let (size, lanes) = (sink.dtype.size(), self.recipe.tile.lanes);
         let store = format!("store_{size}");
-        let (mut position, mut run) = (0, Values::from_slice(&[Value::FALSE; 2]));
+        let (mut position, mut run) = (0, Values::from([Value::FALSE; 2]));
         for pack in packs {
             if let Action::Store(access) = sink.action
                 && self.recipe.accesses[access].mode == Mode::Pack(lanes)

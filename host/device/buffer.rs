@@ -3,7 +3,7 @@
 use super::{Backend, Device, on_runtime};
 use crate::expr::node::{Kind, Term};
 use crate::{Error, Result, Shape, Site};
-use evenkeel_kernels::DType;
+use evenkeel_ir::DType;
 use std::mem::MaybeUninit;
 
 /// Memory that goes back to its device's pool, or to its owner, when dropped.

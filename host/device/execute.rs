@@ -1,8 +1,9 @@
 //! Runs a plan: allocates its buffers, and launches its steps.
 
-use super::runtime::{Compiled, RECEIVED_BYTES, Stage};
+use super::runtime::{Compiled, Stage};
 use super::{Backend, Device, Runtime};
 use crate::expr::node::Term;
+use crate::runtime::RECEIVED_BYTES;
 use crate::tape::Tape;
 use crate::{Error, Site};
 use std::mem::MaybeUninit;

@@ -3,15 +3,13 @@
 mod buffer;
 mod evaluate;
 mod execute;
-mod pool;
-mod runtime;
+mod gpu;
+pub(crate) mod runtime;
 
+use crate::runtime::{Backend, Runtime};
 pub(crate) use buffer::Buffer;
 pub(crate) use evaluate::{evaluate, evaluate_again};
 pub(crate) use execute::{Outputs, Stop};
-#[cfg(feature = "cuda")]
-pub(crate) use runtime::RECEIVED_BYTES;
-pub(crate) use runtime::{Backend, Runtime};
 
 use crate::Result;
 use std::fmt;
@@ -80,27 +78,6 @@ impl Device {
     /// The CPU.
     pub fn cpu() -> Self {
         Self::CPU
-    }
-
-    /// A GPU. Every handle to one ordinal is the same device.
-    ///
-    /// It needs the `cuda` feature, and a Turing or later card.
-    pub fn cuda(ordinal: usize) -> Result<Self> {
-        #[cfg(feature = "cuda")]
-        // SAFETY: no stream is given.
-        return unsafe { crate::cuda::device(ordinal, None) };
-        #[cfg(not(feature = "cuda"))]
-        return Err((crate::Error::CudaDisabled, ordinal).0);
-    }
-
-    /// GPU 0 if the `cuda` feature is on and there is a GPU, else the CPU.
-    ///
-    /// A GPU that is present but cannot be used is an error.
-    pub fn best() -> Result<Self> {
-        match Self::cuda(0) {
-            Err(crate::Error::CudaDisabled | crate::Error::NoGpu { .. }) => Ok(Self::cpu()),
-            found => found,
-        }
     }
 
     /// Whether this is a GPU.

@@ -1,74 +1,22 @@
 //! A back end, with its pool and its plans, which are cached by the expression's structure.
 
 use super::Stats;
-use super::pool::Pool;
+use crate::Result;
 use crate::counter::Counter;
 use crate::expr::node::Term;
 use crate::pattern::{self, Pattern};
-use crate::plan::{Plan, Step};
-use crate::tape::{PACK_BYTES, Tape};
-use crate::{Error, Result};
+use crate::plan::PACK_BYTES;
+use crate::plan::Plan;
+use crate::runtime::{Backend, Pool};
+use crate::tape::Tape;
 use lru::LruCache;
 use parking_lot::Mutex;
-use std::mem::MaybeUninit;
 use std::sync::{Arc, LazyLock};
 
 /// The most plans that a device keeps.
 const PLANS: usize = 1024;
 /// The most words that their keys have in all, not counting the newest plan's.
 const PLAN_WORDS: usize = 1 << 18;
-
-/// The most bytes that a step writes straight to the host from another device.
-pub(crate) const RECEIVED_BYTES: usize = 4096;
-
-/// What a kind of device provides. Work runs in the order it is asked for.
-///
-/// # Safety
-/// For each unsafe method: every address is of enough live memory on this device, what is read is
-/// initialised, and nothing else is using what is written.
-pub(crate) trait Backend: std::fmt::Display {
-    /// A step, ready to run.
-    type Kernel;
-    /// Whether it can write straight to the host's memory.
-    const IS_HOST: bool;
-    /// The most totals of a scatter that it keeps itself; see [`Step::scatter_start`].
-    const BINS: usize = 0;
-
-    /// `aligned` says whether a slot's address is a multiple of [`PACK_BYTES`].
-    fn compile(&self, step: Step, aligned: &dyn Fn(usize) -> bool) -> Result<Self::Kernel>;
-    unsafe fn launch(&self, kernel: &Self::Kernel, slots: &[usize], scalars: &[u64]) -> Result<()>;
-    fn synchronize(&self) -> Result<()>;
-
-    /// An address aligned to [`PACK_BYTES`], or `None` if memory is short.
-    fn allocate(&self, bytes: usize) -> Result<Option<usize>>;
-    unsafe fn free(&self, address: usize, bytes: usize) -> Result<()>;
-    /// The most bytes that its pool keeps.
-    fn pool_limit(&self) -> usize;
-
-    unsafe fn fill(&self, address: usize, bytes: usize, value: u8) -> Result<()>;
-    unsafe fn copy(&self, from: usize, to: usize, bytes: usize) -> Result<()>;
-    /// Returns once it has finished with `from`.
-    unsafe fn upload(&self, from: &[u8], to: usize) -> Result<()>;
-    /// Returns once it has finished with `to`.
-    unsafe fn download(&self, from: usize, to: &mut [MaybeUninit<u8>]) -> Result<()>;
-    /// Has `work` launch steps that write at most [`RECEIVED_BYTES`] to the address that it is given,
-    /// where they find zeros, and returns once those bytes are in `to`.
-    #[inline(always)]
-    fn receive<E: From<Error>>(
-        &self,
-        to: &mut [MaybeUninit<u8>],
-        work: impl FnOnce(usize) -> Result<(), E>,
-    ) -> Result<(), E> {
-        const { assert!(Self::IS_HOST) };
-        to.fill(MaybeUninit::new(0));
-        work(to.as_mut_ptr() as usize)
-    }
-
-    /// Kernels compiled so far, and how many are cached.
-    fn compiled(&self) -> (u64, usize) {
-        (0, 0)
-    }
-}
 
 pub(crate) struct Runtime<B: Backend> {
     plans: LazyLock<Mutex<Plans<B::Kernel>>>,
@@ -149,7 +97,9 @@ impl<B: Backend> Runtime<B> {
                 lives[buffer].get_or_insert((index, index)).1 = index;
             }
             steps.push(Stage {
-                kernel: self.backend.compile(step, &aligned)?,
+                kernel: self
+                    .backend
+                    .compile(&self.backend.prepare(&step), step, &aligned)?,
                 first: Vec::new(),
                 last: Vec::new(),
             });

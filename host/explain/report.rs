@@ -1,7 +1,7 @@
 //! What a diagnosis says.
 
 use crate::Site;
-use evenkeel_kernels::DType;
+use evenkeel_ir::DType;
 use std::fmt;
 
 /// Where a NaN came from; see [`Expr::explain_nan`](crate::Expr::explain_nan).

@@ -4,7 +4,7 @@ use crate::eval::evaluate_all;
 use crate::expr::node::{Inputs, Kind, Node, Reduction, Term};
 use crate::expr::walk::{Event, walk};
 use crate::{Result, Site};
-use evenkeel_kernels::{DType, Op};
+use evenkeel_ir::{DType, Op};
 use foldhash::HashMap;
 
 /// A value that is read through several views, as in a stencil, is stored after this many such

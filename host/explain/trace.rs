@@ -6,8 +6,7 @@ use super::values::{Place, Places, Value, Values};
 use crate::expr::node::{Kind, Node, Term};
 use crate::shape::View;
 use crate::{Result, Site};
-use evenkeel_kernels::Op;
-use smallvec::smallvec;
+use evenkeel_ir::Op;
 
 /// What an element owes its NaN or infinity to.
 enum Blame<'a> {
@@ -156,7 +155,7 @@ impl<'a> Tracer<'a> {
         if let Kind::Softmax { .. } = node.kind {
             // An infinity that it gives is the element's own, and only the greatest makes a NaN.
             let own = Place::at(&node.inputs[0], &place.index());
-            suspects = smallvec![own, extremes[1]];
+            suspects = [own, extremes[1]].into();
             if value.is_nan() {
                 extremes.remove(0);
             }
@@ -215,7 +214,7 @@ impl<'a> Tracer<'a> {
             position: whole.only(!axes).locate(lane) + whole.only(axes).locate(along),
         };
         Ok(Lane {
-            extremes: smallvec![item(least?), item(greatest?)],
+            extremes: [item(least?), item(greatest?)].into(),
             count: count?,
         })
     }

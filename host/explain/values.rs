@@ -4,9 +4,9 @@ use super::survey::Survey;
 use crate::expr::node::{Inputs, Kind, Node, Term};
 use crate::shape::View;
 use crate::{Expr, Result, Shape, Site};
-use evenkeel_kernels::DType;
+use evenkeel_ir::DType;
 use foldhash::HashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 /// An element of a term, by its row-major position.
 #[derive(Clone, Copy)]
@@ -15,7 +15,7 @@ pub(super) struct Place<'a> {
     pub position: usize,
 }
 
-pub(super) type Places<'a> = SmallVec<[Place<'a>; 4]>;
+pub(super) type Places<'a> = SmallVec<Place<'a>, 4>;
 
 impl<'a> Place<'a> {
     /// The element of `term` that broadcasts to an index.
@@ -108,7 +108,7 @@ impl<'a> Values<'a> {
 
     /// Works out an element, and each that it depends on at most once, without recursion.
     pub fn get(&mut self, wanted: Place<'a>) -> Result<Value> {
-        let mut open: Places = smallvec![wanted];
+        let mut open: Places = [wanted].into();
         while let Some(&place) = open.last() {
             if self.known.contains_key(&place.key()) {
                 open.pop();
@@ -168,7 +168,7 @@ impl<'a> Values<'a> {
                 .get(&chooser.key())
                 .map_or(chooser, |&value| choose(value))
         };
-        smallvec![match node.kind {
+        [match node.kind {
             Kind::Reshape => first(place.position),
             Kind::View(ref view) => first(view.locate(place.position)),
             Kind::Concat(axis) => {
@@ -197,6 +197,7 @@ impl<'a> Values<'a> {
             }),
             _ => return inputs.iter().map(|term| Place::at(term, &index)).collect(),
         }]
+        .into()
     }
 
     /// Scalars run on the CPU, so this compiles and launches nothing on a GPU.

@@ -3,7 +3,7 @@
 use super::node::{Kind, Term, Terms};
 use crate::packed::Packed;
 use crate::{Element, Error, Expr, Float, Integer, Number, Shape, Site};
-use evenkeel_kernels::{DType, Op};
+use evenkeel_ir::{DType, Op};
 
 /// Sets the shape that some terms broadcast to.
 #[cold]

@@ -4,7 +4,6 @@ use super::node::{Inputs, Kind, Term};
 use crate::axes::resolve;
 use crate::shape::Dims;
 use crate::{Axis, Element, Error, Expr, Integer, Shape, Site};
-use smallvec::smallvec;
 use std::iter::repeat_n;
 
 impl Term {
@@ -46,21 +45,22 @@ impl Term {
             let shape = Shape::new(site, &[before, picks, after].concat())?;
             // The axis becomes as many as the indices have, and at least one.
             let ones = |count| repeat_n(1, count);
-            let mut spread = Dims::from_slice(source);
-            spread.insert_many(axis + 1, ones(picks.len().saturating_sub(1)));
+            let mut spread = Dims::from(&source[..]);
+            spread.splice(axis + 1..axis + 1, ones(picks.len().saturating_sub(1)));
             let padding = spread.len() - axis - picks.len();
             let padded =
                 Shape::trusted(ones(axis).chain(picks.iter().copied()).chain(ones(padding)));
-            let mut inputs: Inputs = smallvec![
+            let mut inputs: Inputs = [
                 self.reshaped(site, Shape::new(site, &spread)?),
-                indices.reshaped(site, padded)
-            ];
+                indices.reshaped(site, padded),
+            ]
+            .into();
             if let Some(fill) = fill {
                 fill.check()?.shape().check_broadcasts_to(site, &shape)?;
                 let mut dims: Dims = ones(shape.len() - fill.shape().len())
                     .chain(fill.shape().iter().copied())
                     .collect();
-                dims.insert_many(axis, ones(spread.len() - shape.len()));
+                dims.splice(axis..axis, ones(spread.len() - shape.len()));
                 inputs.push(if fill.shape().is_empty() {
                     fill
                 } else {
@@ -121,7 +121,7 @@ impl<T: Element> Expr<T> {
         axis: impl Axis,
         indices: impl Into<Expr<I>>,
     ) -> Self {
-        let inputs = smallvec![self.term.clone(), indices.into().term];
+        let inputs = [self.term.clone(), indices.into().term].into();
         Self::new(Term::gather(
             Site::new("take_along_axis"),
             axis.value(),

@@ -6,13 +6,13 @@ use crate::device::{Buffer, Device};
 use crate::element::word_of;
 use crate::shape::View;
 use crate::{Element, Error, Result, Shape, Site};
-use evenkeel_kernels::{DType, Op};
+use evenkeel_ir::{DType, Op};
 use smallvec::SmallVec;
 use std::mem::{ManuallyDrop, MaybeUninit};
 
 const INLINE_INPUTS: usize = 3;
 
-pub(crate) type Inputs = SmallVec<[Term; INLINE_INPUTS]>;
+pub(crate) type Inputs = SmallVec<Term, INLINE_INPUTS>;
 
 /// The inputs of a new node. An array of them needs no loops.
 pub(crate) trait Terms: AsRef<[Term]> {

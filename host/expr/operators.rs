@@ -1,7 +1,7 @@
 //! Rust's operators, for every mix of scalars, arrays and expressions.
 
 use crate::{Array, Bits, Expr, Float, Integer, Number, bf16, f16};
-use evenkeel_kernels::Op;
+use evenkeel_ir::Op;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
 /// Calls `$callback!` with each type that holds an expression of `$element`.

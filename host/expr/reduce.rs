@@ -3,7 +3,7 @@
 use super::node::{Kind, Reduction, Term, Terms};
 use crate::axes::resolve;
 use crate::{Axes, Axis, Element, Error, Expr, Float, Site};
-use evenkeel_kernels::{DType, Op};
+use evenkeel_ir::{DType, Op};
 
 /// What a reduction does when its axes are empty.
 #[derive(PartialEq)]

@@ -6,7 +6,7 @@
 use super::node::{Inherited, Kind, Node};
 use crate::counter::{Counter, Turn};
 use crate::{Error, Shape, Site};
-use evenkeel_kernels::DType;
+use evenkeel_ir::DType;
 use std::cell::Cell;
 use std::mem::{ManuallyDrop, MaybeUninit, transmute};
 use std::ptr::{self, NonNull};

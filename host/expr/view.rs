@@ -96,7 +96,7 @@ impl<T: Element> Expr<T> {
     #[track_caller]
     pub fn reshape(&self, sizes: impl Sizes) -> Self {
         let site = Site::new("reshape");
-        let sizes: SmallVec<[i128; 8]> = sizes.values().collect();
+        let sizes: SmallVec<i128, 8> = sizes.values().collect();
         Self::new(
             self.term
                 .derive(|from| match complete(&sizes, from.size()) {

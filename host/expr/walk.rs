@@ -1,7 +1,7 @@
 //! Visits each node of some expressions once, after its inputs, without recursion.
 
 use super::node::{Node, Term};
-use evenkeel_kernels::DType;
+use evenkeel_ir::DType;
 use foldhash::HashMap;
 
 /// A step of the walk. Each pushes one value; a `Node` first pops its inputs.

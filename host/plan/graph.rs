@@ -3,8 +3,8 @@
 use super::Param;
 use crate::Shape;
 use crate::shape::View;
-use evenkeel_kernels::reduce::Fold;
-use evenkeel_kernels::{DType, Function};
+use evenkeel_ir::Fold;
+use evenkeel_ir::{DType, Function};
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
@@ -38,7 +38,7 @@ pub(super) enum Primitive {
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Value {
     pub primitive: Primitive,
-    pub inputs: SmallVec<[Id; 3]>,
+    pub inputs: SmallVec<Id, 3>,
     pub shape: Shape,
     pub dtype: DType,
 }

@@ -17,6 +17,9 @@ pub(crate) use step::{Access, Action, DimSet, Instruction, Param, Step};
 use crate::expr::node::Term;
 use crate::tape::Tape;
 
+/// The alignment that lets a device use its widest loads.
+pub(crate) const PACK_BYTES: usize = 16;
+
 /// Fusion stops at these limits, and the rest of the expression goes to earlier steps.
 pub(crate) mod limits {
     /// Instructions in a step.

@@ -4,7 +4,7 @@ use super::fuse::Fuser;
 use super::graph::{Graph, Id, Primitive};
 use super::{Plan, Step};
 use crate::shape::View;
-use evenkeel_kernels::reduce::Fold;
+use evenkeel_ir::Fold;
 use std::collections::BTreeMap;
 
 /// The values that later steps read and no step yet writes.

@@ -6,13 +6,13 @@
 use super::limits;
 use crate::Shape;
 use crate::shape::View;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 /// The row-major position, in some value, of each point of the space.
 #[derive(Clone, PartialEq)]
 pub(super) struct Map {
     pub offset: isize,
-    pub strides: SmallVec<[isize; 6]>,
+    pub strides: SmallVec<isize, 6>,
 }
 
 /// A map of a space. Equal maps have one id, which stays valid as the space splits.
@@ -66,7 +66,8 @@ impl Space {
 
     /// The map that counts in row-major order along the chosen dimensions.
     pub fn counting(&mut self, chosen: impl Fn(usize) -> bool) -> MapId {
-        let (mut strides, mut stride): (SmallVec<_>, _) = (smallvec![0; self.dims.len()], 1);
+        let (mut strides, mut stride): (SmallVec<_, 6>, _) =
+            (smallvec::from_elem(0, self.dims.len()), 1);
         for dim in (0..self.dims.len()).rev().filter(|&dim| chosen(dim)) {
             strides[dim] = stride;
             stride *= self.dims[dim] as isize;
@@ -165,7 +166,7 @@ pub(super) fn stacked(outer: &View, inner: &View) -> Option<View> {
 fn compose(dims: &[usize], map: &Map, view: &View) -> Result<Map, Obstacle> {
     let mut result = Map {
         offset: view.offset,
-        strides: smallvec![0; dims.len()],
+        strides: smallvec::from_elem(0, dims.len()),
     };
     let mut rest = map.clone();
     for &(size, stride) in view.axes.iter().rev() {

@@ -1,7 +1,7 @@
 //! A step: one fused program, run once for each point of a box.
 
-use evenkeel_kernels::reduce::Fold;
-use evenkeel_kernels::{DType, Function};
+use evenkeel_ir::Fold;
+use evenkeel_ir::{DType, Function};
 use smallvec::SmallVec;
 
 /// A set of a step's dimensions, as bits.
@@ -19,6 +19,8 @@ pub(crate) struct Step {
     /// The dimensions that every [`Action::Reduce`] folds.
     pub reduced: DimSet,
     pub accesses: Vec<Access>,
+    /// What the order of its reductions may depend on, if any of them rounds.
+    pub operand: Option<Operand>,
     pub params: Vec<Param>,
     /// The elements of the array that an [`Action::ScatterAdd`] adds to.
     pub scatter_len: usize,
@@ -29,6 +31,23 @@ pub(crate) struct Step {
     pub code: Vec<Instruction>,
 }
 
+/// How the items of a rounding reduction lie in memory, going by its own operand alone.
+///
+/// A reduction has the same bits whatever is fused with it. So a back end derives the order in
+/// which it combines items from only these: the reducer and its item type; this description; the
+/// size of each reduced dimension; and the product of each run of adjacent kept dimensions. The
+/// planner makes them the same in every step that computes the reduction. The step's code and
+/// accesses, and the way that its kept dimensions are split, do vary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Operand {
+    /// The widest element of the arrays that have an element for each item, or 0 if there are none.
+    pub element_bytes: usize,
+    /// Whether there are such arrays, and each has stride 1 along the step's last dimension.
+    pub unit_stride: bool,
+    /// Whether there are such arrays, and each is row-major along all the step's dimensions.
+    pub dense: bool,
+}
+
 /// Where each point of a step is in an array, in elements.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Access {
@@ -36,7 +55,7 @@ pub(crate) struct Access {
     pub slot: Option<usize>,
     pub dtype: DType,
     pub offset: isize,
-    pub strides: SmallVec<[isize; 6]>,
+    pub strides: SmallVec<isize, 6>,
     /// The stride of an index that comes from the data.
     pub jump: isize,
 }
@@ -51,7 +70,7 @@ pub(crate) enum Param {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Instruction {
     pub action: Action,
-    pub args: SmallVec<[usize; 4]>,
+    pub args: SmallVec<usize, 4>,
     /// The type of the value made or stored.
     pub dtype: DType,
     /// The dimensions along which it can change.

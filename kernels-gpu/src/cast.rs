@@ -52,17 +52,17 @@ casts!(f64 => [F16, Bf16], |x| Target::from_f32(narrow_to_odd(x)));
 casts!(u8 => [F16, Bf16], |x| Target::from_f32(x as f32));
 // An integer that `f32` rounds is far beyond the range of `F16`.
 casts!(i32, i64, u32 => [F16], |x| Target::from_f32(x as f32));
-casts!(i32, u32 => [Bf16], |x| (x as f64).cast());
-casts!(i64 => [Bf16], |x| to_f64_odd(x).cast());
+casts!(i32, u32 => [Bf16], |x| Cast::cast(x as f64));
+casts!(i64 => [Bf16], |x| Cast::cast(to_f64_odd(x)));
 
-casts!(F16, Bf16 => [f32, f64, i32, i64, u32, u8], |x| x.to_f32().cast());
+casts!(F16, Bf16 => [f32, f64, i32, i64, u32, u8], |x| Cast::cast(x.to_f32()));
 casts!(F16, Bf16 => [bool], |x| x.0 & 0x7fff != 0);
 casts!(F16 => [F16], |x| x);
-casts!(F16 => [Bf16], |x| x.to_f32().cast());
-casts!(Bf16 => [F16], |x| x.to_f32().cast());
+casts!(F16 => [Bf16], |x| Cast::cast(x.to_f32()));
+casts!(Bf16 => [F16], |x| Cast::cast(x.to_f32()));
 casts!(Bf16 => [Bf16], |x| x);
 
-casts!(bool => [f32, f64, F16, Bf16, i32, i64, u32, u8], |x| if x { 1u8.cast() } else { 0u8.cast() });
+casts!(bool => [f32, f64, F16, Bf16, i32, i64, u32, u8], |x| if x { Cast::cast(1u8) } else { Cast::cast(0u8) });
 casts!(bool => [bool], |x| x);
 
 /// Rounds to whichever neighbour is odd, so that a later, coarser rounding still sees which side of

@@ -52,6 +52,8 @@ pub trait Typed: Copy + 'static {
 /// Calls `$callback!(arguments; Variant type, ..)` with each type of a class.
 ///
 /// Only `Stored` has the half types: they are cast to `f32` for everything else.
+#[macro_export]
+#[doc(hidden)]
 macro_rules! with_class {
     (Float, $callback:ident!($($argument:tt)*)) => {
         $callback! { $($argument)*; F32 f32, F64 f64 }

@@ -2,8 +2,9 @@
 #![no_std]
 #![cfg_attr(
     target_arch = "nvptx64",
-    feature(abi_ptx, asm_experimental_arch, core_float_math, stdarch_nvptx)
+    feature(asm_experimental_arch, core_float_math, stdarch_nvptx)
 )]
+#![cfg_attr(all(target_arch = "nvptx64", feature = "templates"), feature(abi_ptx))]
 
 #[cfg(not(target_arch = "nvptx64"))]
 extern crate std;
@@ -26,11 +27,7 @@ pub mod number;
 pub mod random;
 pub mod real;
 pub mod scalar;
-#[cfg(feature = "simd")]
-#[doc(hidden)]
-pub mod simd;
 #[doc(hidden)]
 pub mod walk;
 
 pub use dtype::{DType, Typed};
-pub use operations::{Function, Op};

@@ -417,6 +417,8 @@ impl<T: Real + Term + Typed, const SKIP_NAN: bool> Reducer<T> for Deviations<SKI
 }
 
 /// Calls `$callback!` with each reducer: its name, its type, and the class of its items.
+#[macro_export]
+#[doc(hidden)]
 macro_rules! reducers {
     ($callback:ident) => {
         $callback! {
@@ -434,41 +436,4 @@ macro_rules! reducers {
             NanDeviations: $crate::reduce::Deviations<true>, Float;
         }
     };
-}
-
-macro_rules! define_fold {
-    ($($name:ident: $type:ty, $class:ident;)*) => {
-        /// A [`Reducer`], as a value.
-        #[allow(missing_docs)]
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub enum Fold {
-            $($name),*
-        }
-    };
-}
-reducers!(define_fold);
-
-impl Fold {
-    /// The type of the result, for items of type `items`.
-    #[inline]
-    pub const fn output(self, items: DType) -> DType {
-        match self {
-            Self::Min | Self::Max | Self::NanMin | Self::NanMax => items,
-            Self::ArgMin | Self::ArgMax => DType::I64,
-            _ if items.is_float() => DType::F64,
-            _ => DType::I64,
-        }
-    }
-
-    /// A rough count of instructions per item.
-    #[inline]
-    pub const fn cost(self) -> u32 {
-        match self {
-            Self::Sum => 1,
-            Self::NanSum | Self::NanMean => 3,
-            Self::Min | Self::Max | Self::NanMin | Self::NanMax => 3,
-            Self::ArgMin | Self::ArgMax => 6,
-            Self::SumExp | Self::Deviations | Self::NanDeviations => 18,
-        }
-    }
 }

@@ -5,6 +5,7 @@
 #[allow(dead_code, reason = "the main suite uses the rest")]
 mod harness;
 
+mod environment;
 mod explain;
 mod handles;
 mod heap;

@@ -8,6 +8,7 @@ mod harness;
 mod model;
 
 mod arrays;
+mod compiled;
 mod errors;
 mod examples;
 mod fused;
@@ -19,6 +20,7 @@ mod layouts;
 mod maps;
 mod mutation;
 mod numerics;
+mod order;
 mod plans;
 mod printing;
 mod reductions;

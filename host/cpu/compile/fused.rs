@@ -2,7 +2,7 @@
 
 use crate::cpu::jit::{self, INPUTS, Value};
 use crate::plan::{Action, Instruction, Param, Step};
-use evenkeel_kernels::{DType, Function};
+use evenkeel_ir::{DType, Function};
 
 /// The greatest cost of a loop, which bounds its code.
 const COST: u32 = 160;

@@ -7,8 +7,8 @@ use crate::cpu::program::Kind;
 use crate::cpu::streaming::Streaming;
 use crate::cpu::tiling::SHORTEST_ROW;
 use crate::plan::{Action, DimSet};
-use evenkeel_kernels::simd::Place;
-use evenkeel_kernels::simd::map::{self, PLACES};
+use evenkeel_simd::Place;
+use evenkeel_simd::map::{self, PLACES};
 use std::iter::once;
 
 /// The shortest row that is worth a turn of its own, for an instruction that is not cheap.

@@ -17,19 +17,19 @@ use super::jit::Recipe;
 use super::program::{FIRST, Folding, Kind, Loop, Program, base};
 use super::tiling::Tiling;
 use crate::plan::{Action, DimSet, Instruction, Param, Step};
-use evenkeel_kernels::Function;
-use evenkeel_kernels::reduce::Fold;
-use evenkeel_kernels::simd::copy::Copier;
-use evenkeel_kernels::simd::map::{Operands, PLACES};
-use evenkeel_kernels::simd::memory::LINE;
-use evenkeel_kernels::simd::{Place, fold, indexed};
+use evenkeel_ir::Fold;
+use evenkeel_ir::Function;
+use evenkeel_simd::copy::Copier;
+use evenkeel_simd::map::{Operands, PLACES};
+use evenkeel_simd::memory::LINE;
+use evenkeel_simd::{Place, fold, indexed};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
 /// How many bytes ahead a loop asks for a large operand.
 const AHEAD: usize = 8192;
 
-type Strides = SmallVec<[isize; 6]>;
+type Strides = SmallVec<isize, 6>;
 
 /// A reduction that a task accumulates over several tiles.
 pub(super) struct Accumulator {

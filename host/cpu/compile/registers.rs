@@ -2,8 +2,8 @@
 
 use super::{Compiler, Context};
 use crate::cpu::program::{Program, base};
-use evenkeel_kernels::simd::Place;
-use evenkeel_kernels::simd::memory::LINE;
+use evenkeel_simd::Place;
+use evenkeel_simd::memory::LINE;
 
 impl Compiler<'_> {
     pub(super) fn register(&mut self, bytes: usize) -> Place {

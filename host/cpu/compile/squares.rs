@@ -7,8 +7,8 @@ use super::fused::Group;
 use crate::cpu::jit::{self, Output, Recipe, Role, Row, SQUARE};
 use crate::cpu::program::Kind;
 use crate::plan::{Action, Step};
-use evenkeel_kernels::simd::Place;
-use evenkeel_kernels::simd::map::PLACES;
+use evenkeel_simd::Place;
+use evenkeel_simd::map::PLACES;
 
 /// The greatest cost of such a loop, whose code has a copy of its body for each row of a square.
 const COST: u32 = 16;

@@ -2,8 +2,7 @@
 
 use super::{Compiler, Strides};
 use crate::plan::DimSet;
-use evenkeel_kernels::simd::copy::{Axis, merged};
-use smallvec::smallvec;
+use evenkeel_simd::copy::{Axis, merged};
 
 impl Compiler<'_> {
     /// The wide dimensions among `dims`, outermost first.
@@ -21,7 +20,8 @@ impl Compiler<'_> {
     }
 
     pub(super) fn dense_strides(&self, dims: DimSet) -> Strides {
-        let (mut strides, mut stride): (Strides, _) = (smallvec![0; self.extents.len()], 1);
+        let (mut strides, mut stride): (Strides, _) =
+            (smallvec::from_elem(0, self.extents.len()), 1);
         for dim in self.each(dims).rev() {
             strides[dim] = stride;
             stride *= self.extents[dim] as isize;

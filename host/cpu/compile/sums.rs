@@ -6,9 +6,10 @@ use crate::cpu::jit::{self, Output, Recipe, Role, Row};
 use crate::cpu::program::{Folding, Kind};
 use crate::cpu::summing::{STATES, SUMS, Summing};
 use crate::plan::{Action, Instruction};
-use evenkeel_kernels::DType;
-use evenkeel_kernels::reduce::{BATCH, Fold};
-use evenkeel_kernels::simd::{Place, fold};
+use evenkeel_ir::DType;
+use evenkeel_ir::Fold;
+use evenkeel_kernels::reduce::BATCH;
+use evenkeel_simd::{Place, fold};
 
 impl Compiler<'_> {
     /// Adds a fold of so many rows to the last loop, if that computes its items and can

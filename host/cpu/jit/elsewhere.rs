@@ -1,9 +1,9 @@
 //! The processors that no code is made for.
 
 use super::Recipe;
-use evenkeel_kernels::Function;
-use evenkeel_kernels::simd::Bases;
-use evenkeel_kernels::simd::map::Operands;
+use evenkeel_ir::Function;
+use evenkeel_simd::Bases;
+use evenkeel_simd::map::Operands;
 
 #[derive(Clone)]
 pub(crate) enum Code {}

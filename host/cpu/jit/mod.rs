@@ -14,8 +14,8 @@ cfg_select! {
     }
 }
 
-use evenkeel_kernels::simd::map::PLACES;
-use evenkeel_kernels::{DType, Function};
+use evenkeel_ir::{DType, Function};
+use evenkeel_simd::map::PLACES;
 use smallvec::SmallVec;
 
 /// The most inputs of a loop. Its places are its results, its inputs, and room for spilled values.
@@ -51,7 +51,7 @@ pub(super) enum Output {
 pub(super) enum Value {
     Input(usize),
     Constant(u64),
-    Apply(Function, SmallVec<[usize; 4]>),
+    Apply(Function, SmallVec<usize, 4>),
 }
 
 /// How an input lies along a row.

@@ -4,7 +4,7 @@ use super::Writer;
 use crate::cuda::splice::{BEGIN, Value};
 use crate::cuda::wiring::Pack;
 use crate::plan::{Action, Instruction};
-use evenkeel_kernels::DType;
+use evenkeel_ir::DType;
 use evenkeel_kernels::walk::{self, BINS_AT_ONCE, BLOCK, EMPTY};
 use std::mem::offset_of;
 

@@ -4,8 +4,8 @@ mod maps;
 mod reductions;
 
 use super::tuning::Tuning;
+use crate::plan::PACK_BYTES;
 use crate::plan::{Access, Action, DimSet, Instruction, Step};
-use crate::tape::PACK_BYTES;
 use evenkeel_kernels::walk::{self, BLOCK, Divisor, Partials};
 
 const THREADS: usize = BLOCK as usize;

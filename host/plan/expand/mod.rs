@@ -10,9 +10,9 @@ use crate::expr::walk::{Event, walk};
 use crate::shape::View;
 use crate::tape::Tape;
 use crate::{Element, Shape};
-use evenkeel_kernels::DType::{self, Bool, F16, F32, F64, I64};
-use evenkeel_kernels::reduce::Fold;
-use evenkeel_kernels::{Function, Op};
+use evenkeel_ir::DType::{self, Bool, F16, F32, F64, I64};
+use evenkeel_ir::Fold;
+use evenkeel_ir::{Function, Op};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
@@ -54,7 +54,7 @@ pub(super) fn expand(roots: &[&Term], tape: &Tape, bins: usize) -> (Graph, Vec<I
             }
             Event::Repeat(number) => nodes[number],
             Event::Node(node) => {
-                let inputs: SmallVec<[Id; 4]> =
+                let inputs: SmallVec<Id, 4> =
                     stack.drain(stack.len() - node.inputs.len()..).collect();
                 nodes.push(graph.node(node, &inputs));
                 nodes[nodes.len() - 1]
@@ -74,7 +74,7 @@ impl Graph {
             }
             Kind::Source(source, _) => self.source(source, inputs, shape, dtype),
             Kind::Map(op) => {
-                let wide: SmallVec<[Id; 4]> =
+                let wide: SmallVec<Id, 4> =
                     inputs.iter().map(|&input| self.widened(input)).collect();
                 let function = Function::Listed(op, self[wide[0]].dtype);
                 self.add(

@@ -3,9 +3,9 @@
 use crate::expr::node::Reduction;
 use crate::plan::graph::{Graph, Id, Primitive};
 use crate::plan::space::{fits_on_chip, is_trailing};
-use evenkeel_kernels::DType::{F64, I64};
-use evenkeel_kernels::Op;
-use evenkeel_kernels::reduce::Fold;
+use evenkeel_ir::DType::{F64, I64};
+use evenkeel_ir::Fold;
+use evenkeel_ir::Op;
 
 impl Graph {
     /// One reducer, leaving its axes as size 1.

@@ -2,7 +2,7 @@
 
 use super::{Demand, Fuser, Place, Supply};
 use crate::plan::{Access, Action, Instruction, Step};
-use evenkeel_kernels::DType;
+use evenkeel_ir::DType;
 use foldhash::HashMap;
 
 impl Fuser<'_, '_> {

@@ -10,9 +10,9 @@ use super::space::{MapId, Space, stacked};
 use super::{Access, Action, Param, Step, limits};
 use crate::Shape;
 use crate::shape::View;
-use evenkeel_kernels::DType;
+use evenkeel_ir::DType;
 use foldhash::{HashMap, HashSet};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
 /// The elements of a value that the step needs.
@@ -30,8 +30,8 @@ enum Supply {
     Same(Demand),
     Param(Param),
     /// An action, what it accesses, and its arguments.
-    Run(fn(usize) -> Action, Place, SmallVec<[Demand; 4]>),
-    Compute(Action, SmallVec<[Demand; 4]>),
+    Run(fn(usize) -> Action, Place, SmallVec<Demand, 4>),
+    Compute(Action, SmallVec<Demand, 4>),
 }
 
 /// An [`Access`], while the space may still split.
@@ -182,7 +182,7 @@ impl<'a, 'g> Fuser<'a, 'g> {
                 slot,
                 dtype,
                 offset: 0,
-                strides: smallvec![0; step.dims.len()],
+                strides: smallvec::from_elem(0, step.dims.len()),
                 jump: 0,
             });
         }
@@ -415,7 +415,7 @@ impl<'a, 'g> Fuser<'a, 'g> {
     }
 
     /// Demands a value's inputs from `first` on, each broadcast to its shape.
-    fn operands(&mut self, demand: Demand, first: usize) -> Option<SmallVec<[Demand; 4]>> {
+    fn operands(&mut self, demand: Demand, first: usize) -> Option<SmallVec<Demand, 4>> {
         let (graph, value) = (self.graph, &self.graph[demand.id]);
         let operand = |&id: &Id| {
             let view = View::of(&graph[id].shape).broadcast(&value.shape);
@@ -425,7 +425,7 @@ impl<'a, 'g> Fuser<'a, 'g> {
                 ..demand
             })
         };
-        let operands: SmallVec<[Demand; 4]> = value.inputs[first..]
+        let operands: SmallVec<Demand, 4> = value.inputs[first..]
             .iter()
             .map(operand)
             .collect::<Option<_>>()?;

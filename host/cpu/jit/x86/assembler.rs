@@ -50,9 +50,16 @@ impl Assembler {
     }
 
     /// Uses the first form that takes these operands.
-    pub fn emit_masked(&mut self, mnemonic: Mnemonic, operands: &[Operand], mask: Register, zeroes: bool) {
+    pub fn emit_masked(
+        &mut self,
+        mnemonic: Mnemonic,
+        operands: &[Operand],
+        mask: Register,
+        zeroes: bool,
+    ) {
         // The encoder would ignore a mask on any other.
-        let takes_mask = |code: &&Code| mask == Register::None || code.encoding() == EncodingKind::EVEX;
+        let takes_mask =
+            |code: &&Code| mask == Register::None || code.encoding() == EncodingKind::EVEX;
         let mut forms = FORMS[&(mnemonic, operands.len())].iter().filter(takes_mask);
         let encoded = forms.any(|&code| {
             instruction(code, operands).is_ok_and(|mut instruction| {
@@ -66,7 +73,8 @@ impl Assembler {
 
     /// Jumps back to a position.
     pub fn jump(&mut self, condition: Code, target: usize) {
-        let encoded = Instruction::with_branch(condition, target as u64).is_ok_and(|jump| self.encode(&jump));
+        let encoded =
+            Instruction::with_branch(condition, target as u64).is_ok_and(|jump| self.encode(&jump));
         assert!(encoded, "a jump reaches all of a loop");
     }
 
@@ -79,7 +87,8 @@ impl Assembler {
                 5.. => &[0x0f, 0x1f, 0x44, 0, 0],
                 _ => &[0x90],
             };
-            self.bytes.extend(std::iter::repeat_n(0x66, (gap - nop.len()).min(3)));
+            self.bytes
+                .extend(std::iter::repeat_n(0x66, (gap - nop.len()).min(3)));
             self.bytes.extend(nop);
         }
         self.bytes.len()

@@ -1,16 +1,18 @@
 //! Lays out a loop's function: its constants, its pointers, and its loops over rows and blocks.
 
-use super::assembler::Operand::{Immediate, Memory, Register as In};
 use super::assembler::Assembler;
+use super::assembler::Operand::{Immediate, Memory, Register as In};
 use super::is_avx512;
 use super::lower::{Body, Class, Index, Source};
 use super::{section, square, sum};
 use crate::cpu::jit::{BLOCK, Output, Recipe, Role, SQUARE};
-use evenkeel_kernels::simd::Place;
-use evenkeel_kernels::simd::map::{Operands, PLACES};
-use evenkeel_kernels::simd::memory::LINE;
+use evenkeel_simd::Place;
+use evenkeel_simd::map::{Operands, PLACES};
+use evenkeel_simd::memory::LINE;
 use iced_x86::Mnemonic::*;
-use iced_x86::Register::{self, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
+use iced_x86::Register::{
+    self, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI,
+};
 use iced_x86::{Code, MemoryOperand};
 use std::mem::offset_of;
 
@@ -66,16 +68,31 @@ fn pitch(place: usize) -> MemoryOperand {
 
 /// Sets a place's pointer to its start.
 fn point(assembler: &mut Assembler, place: usize) {
-    let (pointer, place) = (POINTERS[place], offset_of!(Operands, places) + place * size_of::<Place>());
-    assembler.emit(Mov, &[In(pointer), Memory(field(place + offset_of!(Place, base)))]);
+    let (pointer, place) = (
+        POINTERS[place],
+        offset_of!(Operands, places) + place * size_of::<Place>(),
+    );
+    assembler.emit(
+        Mov,
+        &[In(pointer), Memory(field(place + offset_of!(Place, base)))],
+    );
     let base = MemoryOperand::with_base_index_scale(BASES, pointer, size_of::<usize>() as u32);
     assembler.emit(Mov, &[In(pointer), Memory(base)]);
-    assembler.emit(Add, &[In(pointer), Memory(field(place + offset_of!(Place, offset)))]);
+    assembler.emit(
+        Add,
+        &[
+            In(pointer),
+            Memory(field(place + offset_of!(Place, offset))),
+        ],
+    );
 }
 
 /// Which input is transposed.
 fn transposed(recipe: &Recipe) -> Option<usize> {
-    recipe.inputs.iter().position(|input| input.1 == Role::Transposed)
+    recipe
+        .inputs
+        .iter()
+        .position(|input| input.1 == Role::Transposed)
 }
 
 /// `None` for a loop that sums or transposes, and would have to spill.
@@ -84,7 +101,9 @@ pub(super) fn assemble(recipe: &Recipe, body: &Body) -> Option<Image> {
     for value in frame.constants.iter().map(|&index| &body.values[index]) {
         if let (Source::Constant(bits), Class::Lanes(size)) = (value.source, value.class) {
             let bytes = bits.to_le_bytes();
-            assembler.bytes.extend(bytes[..size].iter().cycle().take(LINE));
+            assembler
+                .bytes
+                .extend(bytes[..size].iter().cycle().take(LINE));
         }
     }
     let entry = assembler.bytes.len();
@@ -115,9 +134,15 @@ impl<'a> Frame<'a> {
         };
         let each = section::pressure(body);
         let fits = |&count: &usize| count * each + SPARE <= vectors;
-        let interleaved = [BLOCK, BLOCK / 2].into_iter().find(fits).filter(|_| transposed(recipe).is_none()).unwrap_or(1);
+        let interleaved = [BLOCK, BLOCK / 2]
+            .into_iter()
+            .find(fits)
+            .filter(|_| transposed(recipe).is_none())
+            .unwrap_or(1);
         let with = |test: fn(Source) -> bool| -> Vec<Index> {
-            (0..body.values.len()).filter(|&index| test(body.values[index].source)).collect()
+            (0..body.values.len())
+                .filter(|&index| test(body.values[index].source))
+                .collect()
         };
         let splats = with(|source| matches!(source, Source::Splat(_)));
         let constants = with(|source| matches!(source, Source::Constant(_)));
@@ -126,7 +151,12 @@ impl<'a> Frame<'a> {
             recipe,
             body,
             vectors,
-            pinned: splats.iter().chain(&constants).take(room).copied().collect(),
+            pinned: splats
+                .iter()
+                .chain(&constants)
+                .take(room)
+                .copied()
+                .collect(),
             parked: splats.into_iter().skip(room).collect(),
             constants,
             interleaved,
@@ -155,9 +185,19 @@ impl<'a> Frame<'a> {
     }
 
     fn element(&self, place: usize, size: usize, Position(index, more): Position) -> MemoryOperand {
-        let scale = if index == Register::None { 1 } else { size as u32 };
+        let scale = if index == Register::None {
+            1
+        } else {
+            size as u32
+        };
         let displacement = (more * size) as i64;
-        MemoryOperand::with_base_index_scale_displ_size(POINTERS[place], index, scale, displacement, 1)
+        MemoryOperand::with_base_index_scale_displ_size(
+            POINTERS[place],
+            index,
+            scale,
+            displacement,
+            1,
+        )
     }
 
     fn line_to_spill(&self, line: usize) -> MemoryOperand {
@@ -175,7 +215,9 @@ impl<'a> Frame<'a> {
             Source::Constant(_) => among(&self.constants)
                 .map(|line| MemoryOperand::with_base_displ(Register::RIP, (line * LINE) as i64)),
             Source::Splat(_) => among(&self.parked).map(|line| self.line_to_spill(line)),
-            Source::Load(input) => Some(self.element(input + 1, self.recipe.inputs[input].0.size(), position)),
+            Source::Load(input) => {
+                Some(self.element(input + 1, self.recipe.inputs[input].0.size(), position))
+            }
             Source::Instruction(..) => None,
         }
     }
@@ -196,7 +238,11 @@ impl<'a> Frame<'a> {
     /// Writes a vector of results.
     fn store(&self, assembler: &mut Assembler, from: Register, position: Position) {
         let bytes = self.bytes(self.body.values[self.body.result].class);
-        let operands = [Memory(self.element(0, bytes / self.recipe.row.lanes, position)), In(from), Immediate(0)];
+        let operands = [
+            Memory(self.element(0, bytes / self.recipe.row.lanes, position)),
+            In(from),
+            Immediate(0),
+        ];
         match bytes {
             1 => assembler.emit(Vpextrb, &operands),
             2 => assembler.emit(Vpextrw, &operands),
@@ -210,8 +256,12 @@ impl<'a> Frame<'a> {
     /// Reads the repeated inputs that are `fixed`, or the others.
     fn splats(&self, assembler: &mut Assembler, wanted: bool) {
         for (index, value) in self.body.values.iter().enumerate() {
-            let Source::Splat(input) = value.source else { continue };
-            let (dtype, Role::Repeated { period, fixed }) = self.recipe.inputs[input] else { continue };
+            let Source::Splat(input) = value.source else {
+                continue;
+            };
+            let (dtype, Role::Repeated { period, fixed }) = self.recipe.inputs[input] else {
+                continue;
+            };
             if fixed != wanted {
                 continue;
             }
@@ -226,7 +276,13 @@ impl<'a> Frame<'a> {
                 _ if is_avx512() => Vbroadcastf32x4,
                 _ => Vbroadcastf128,
             };
-            assembler.emit(mnemonic, &[In(to), Memory(MemoryOperand::with_base(POINTERS[input + 1]))]);
+            assembler.emit(
+                mnemonic,
+                &[
+                    In(to),
+                    Memory(MemoryOperand::with_base(POINTERS[input + 1])),
+                ],
+            );
             if let Some(home) = self.home(index, Position(Register::None, 0)) {
                 assembler.emit(Vmovups, &[Memory(home), In(to)]);
             }
@@ -235,9 +291,16 @@ impl<'a> Frame<'a> {
 
     /// Emits the function, and gives the lines that it spills to.
     fn function(&self, assembler: &mut Assembler, spills: bool) -> usize {
-        let (places, sums) = (1 + self.recipe.inputs.len() + usize::from(spills), self.sums());
-        let saved = POINTERS.get(SAVED..places + usize::from(sums.is_some())).unwrap_or_default();
-        saved.iter().for_each(|&register| assembler.emit(Push, &[In(register)]));
+        let (places, sums) = (
+            1 + self.recipe.inputs.len() + usize::from(spills),
+            self.sums(),
+        );
+        let saved = POINTERS
+            .get(SAVED..places + usize::from(sums.is_some()))
+            .unwrap_or_default();
+        saved
+            .iter()
+            .for_each(|&register| assembler.emit(Push, &[In(register)]));
         (0..places).for_each(|place| point(assembler, place));
         if let Some(sums) = sums {
             assembler.emit(Mov, &[In(sums), In(SUMS)]);
@@ -255,14 +318,20 @@ impl<'a> Frame<'a> {
             None => self.rows(assembler),
         };
         assembler.emit(Vzeroupper, &[]);
-        saved.iter().rev().for_each(|&register| assembler.emit(Pop, &[In(register)]));
+        saved
+            .iter()
+            .rev()
+            .for_each(|&register| assembler.emit(Pop, &[In(register)]));
         assembler.emit(Ret, &[]);
         self.parked.len() + spilled
     }
 
     /// The places whose pointers move by their pitches from one row to the next.
     fn moving(&self) -> impl Iterator<Item = usize> {
-        let moves = |&place: &usize| match place.checked_sub(1).map(|input| self.recipe.inputs[input].1) {
+        let moves = |&place: &usize| match place
+            .checked_sub(1)
+            .map(|input| self.recipe.inputs[input].1)
+        {
             Some(Role::Dense { fixed, .. } | Role::Repeated { fixed, .. }) => !fixed,
             Some(Role::Transposed) => false,
             None => self.stores(),
@@ -271,7 +340,8 @@ impl<'a> Frame<'a> {
     }
 
     fn next_row(&self, assembler: &mut Assembler) {
-        self.moving().for_each(|place| assembler.emit(Add, &[In(POINTERS[place]), Memory(pitch(place))]));
+        self.moving()
+            .for_each(|place| assembler.emit(Add, &[In(POINTERS[place]), Memory(pitch(place))]));
     }
 
     /// Emits the loop over rows, and gives the most values that it has spilled at once.
@@ -280,7 +350,10 @@ impl<'a> Frame<'a> {
         assembler.emit(Mov, &[In(ROWS), Memory(field(offset_of!(Operands, rows)))]);
         assembler.emit(Mov, &[In(LAST), Memory(field(offset_of!(Operands, width)))]);
         if row.has_blocks {
-            assembler.emit(Lea, &[In(END), Memory(MemoryOperand::with_base_displ(LAST, -1))]);
+            assembler.emit(
+                Lea,
+                &[In(END), Memory(MemoryOperand::with_base_displ(LAST, -1))],
+            );
             assembler.emit(And, &[In(END), Immediate(-((BLOCK * row.lanes) as i32))]);
         }
         assembler.emit(Sub, &[In(LAST), Immediate(row.lanes as i32)]);
@@ -300,27 +373,32 @@ impl<'a> Frame<'a> {
         const ROW: Register = RCX;
         const COLUMN: Register = RAX;
         const START: Register = RDX;
-        let (rows, width) = (field(offset_of!(Operands, rows)), field(offset_of!(Operands, width)));
+        let (rows, width) = (
+            field(offset_of!(Operands, rows)),
+            field(offset_of!(Operands, width)),
+        );
         let start = |assembler: &mut Assembler, next: Register, extent: MemoryOperand| {
             assembler.emit(Mov, &[In(START), Memory(extent)]);
             assembler.emit(Sub, &[In(START), Immediate(SQUARE as i32)]);
             assembler.emit(Cmp, &[In(next), In(START)]);
             assembler.emit(Cmovb, &[In(START), In(next)]);
         };
-        let repeat = |assembler: &mut Assembler, next: Register, extent: MemoryOperand, label: usize| {
-            assembler.emit(Add, &[In(next), Immediate(SQUARE as i32)]);
-            assembler.emit(Cmp, &[In(next), Memory(extent)]);
-            assembler.jump(Code::Jb_rel32_64, label);
-        };
+        let repeat =
+            |assembler: &mut Assembler, next: Register, extent: MemoryOperand, label: usize| {
+                assembler.emit(Add, &[In(next), Immediate(SQUARE as i32)]);
+                assembler.emit(Cmp, &[In(next), Memory(extent)]);
+                assembler.jump(Code::Jb_rel32_64, label);
+            };
         let by_elements = |assembler: &mut Assembler, place: usize, size: usize| {
             let moved = self.element(place, size, Position(START, 0));
             assembler.emit(Lea, &[In(POINTERS[place]), Memory(moved)]);
         };
-        let by_pitches = |assembler: &mut Assembler, place: usize, next: Register, extent: MemoryOperand| {
-            start(assembler, next, extent);
-            assembler.emit(Imul, &[In(START), Memory(pitch(place))]);
-            assembler.emit(Add, &[In(POINTERS[place]), In(START)]);
-        };
+        let by_pitches =
+            |assembler: &mut Assembler, place: usize, next: Register, extent: MemoryOperand| {
+                start(assembler, next, extent);
+                assembler.emit(Imul, &[In(START), Memory(pitch(place))]);
+                assembler.emit(Add, &[In(POINTERS[place]), In(START)]);
+            };
         let (inputs, values) = (&self.recipe.inputs, &self.recipe.values);
         assembler.emit(Xor, &[In(ROW), In(ROW)]);
         let each_band = assembler.label(1);
@@ -330,17 +408,27 @@ impl<'a> Frame<'a> {
         by_pitches(assembler, input + 1, COLUMN, width);
         start(assembler, ROW, rows);
         by_elements(assembler, input + 1, inputs[input].0.size());
-        self.moving().for_each(|place| by_pitches(assembler, place, ROW, rows));
+        self.moving()
+            .for_each(|place| by_pitches(assembler, place, ROW, rows));
         start(assembler, COLUMN, width);
         by_elements(assembler, 0, values[values.len() - 1].1.size());
-        for (at, (dtype, _)) in inputs.iter().enumerate().filter(|(_, input)| matches!(input.1, Role::Dense { .. })) {
+        for (at, (dtype, _)) in inputs
+            .iter()
+            .enumerate()
+            .filter(|(_, input)| matches!(input.1, Role::Dense { .. }))
+        {
             by_elements(assembler, at + 1, dtype.size());
         }
-        let loaded = self.body.values.iter().position(|value| value.source == Source::Load(input));
+        let loaded = self
+            .body
+            .values
+            .iter()
+            .position(|value| value.source == Source::Load(input));
         let (position, mut spilled) = (Position(Register::None, 0), 0);
         for register in square::load(assembler, POINTERS[input + 1], pitch(input + 1)) {
             self.splats(assembler, false);
-            let store = |assembler: &mut Assembler, _, result| self.store(assembler, result, position);
+            let store =
+                |assembler: &mut Assembler, _, result| self.store(assembler, result, position);
             let ready = loaded.map(|value| (value, register));
             spilled = spilled.max(section::emit(self, assembler, &[position], ready, store));
             self.next_row(assembler);
@@ -352,7 +440,8 @@ impl<'a> Frame<'a> {
 
     /// The pointer to a row's sum, if it takes those.
     fn sums(&self) -> Option<Register> {
-        matches!(self.recipe.output, Output::Summed { .. }).then(|| POINTERS[self.recipe.inputs.len() + 1])
+        matches!(self.recipe.output, Output::Summed { .. })
+            .then(|| POINTERS[self.recipe.inputs.len() + 1])
     }
 
     fn stores(&self) -> bool {
@@ -363,7 +452,9 @@ impl<'a> Frame<'a> {
     fn row(&self, assembler: &mut Assembler) -> usize {
         let (row, sums) = (self.recipe.row, self.sums());
         let index = if row.has_blocks { AT } else { Register::None };
-        let mut positions: Vec<_> = (0..BLOCK).map(|vector| Position(index, vector * row.lanes)).collect();
+        let mut positions: Vec<_> = (0..BLOCK)
+            .map(|vector| Position(index, vector * row.lanes))
+            .collect();
         let mut spilled = 0;
         let mut vectors = |assembler: &mut Assembler, positions: &[Position], is_block: bool| {
             self.fetch(assembler, positions);
@@ -404,10 +495,19 @@ impl<'a> Frame<'a> {
     /// Asks for each line that these vectors will be at, some way further on.
     fn fetch(&self, assembler: &mut Assembler, positions: &[Position]) {
         for (input, &(dtype, role)) in self.recipe.inputs.iter().enumerate() {
-            let Role::Dense { ahead: ahead @ 1.., .. } = role else { continue };
+            let Role::Dense {
+                ahead: ahead @ 1.., ..
+            } = role
+            else {
+                continue;
+            };
             let every = LINE.div_ceil(dtype.size() * self.recipe.row.lanes);
             for &Position(index, more) in positions.iter().step_by(every) {
-                let line = self.element(input + 1, dtype.size(), Position(index, more + ahead / dtype.size()));
+                let line = self.element(
+                    input + 1,
+                    dtype.size(),
+                    Position(index, more + ahead / dtype.size()),
+                );
                 assembler.emit(Prefetcht1, &[Memory(line)]);
             }
         }

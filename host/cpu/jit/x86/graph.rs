@@ -1,6 +1,6 @@
 //! Straight-line arithmetic on one lane, with equal nodes shared.
 
-use evenkeel_kernels::DType::{self, Bool, F32, F64};
+use evenkeel_ir::DType::{self, Bool, F32, F64};
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
@@ -40,7 +40,7 @@ pub(super) enum Operation {
 pub(super) struct Node {
     pub operation: Operation,
     pub dtype: DType,
-    pub args: SmallVec<[Id; 3]>,
+    pub args: SmallVec<Id, 3>,
 }
 
 impl Node {
@@ -110,7 +110,7 @@ impl Graph {
         if let (Operation::Select, &[mask, x, y]) = (operation, args) {
             return self.select(dtype, mask, x, y);
         }
-        let constants: Option<SmallVec<[u64; 3]>> = args.iter().map(|&arg| self.bits(arg)).collect();
+        let constants: Option<SmallVec<u64, 3>> = args.iter().map(|&arg| self.bits(arg)).collect();
         match constants.and_then(|args| folded(operation, dtype, &args)) {
             Some(bits) => self.constant(bits, dtype),
             None => self.add(operation, dtype, args),

@@ -3,7 +3,7 @@
 use super::graph::{Graph, Id, Node, Operation};
 use super::is_avx512;
 use crate::cpu::jit::{Recipe, Role};
-use evenkeel_kernels::DType::{self, Bf16, Bool, F16, F32, F64, I32, I64, U8, U32};
+use evenkeel_ir::DType::{self, Bf16, Bool, F16, F32, F64, I32, I64, U8, U32};
 use foldhash::HashMap;
 use iced_x86::Mnemonic::{self, *};
 use indexmap::IndexSet;
@@ -48,7 +48,7 @@ pub(super) enum Form {
 pub(super) struct Value {
     pub source: Source,
     pub class: Class,
-    pub args: SmallVec<[Index; 3]>,
+    pub args: SmallVec<Index, 3>,
 }
 
 impl Value {
@@ -72,7 +72,8 @@ pub(super) fn supports(node: &Node) -> bool {
 
 impl Body {
     pub fn new(recipe: &Recipe, graph: &Graph, result: Id) -> Self {
-        let count = |test: fn(Operation) -> bool| graph.nodes().filter(|node| test(node.operation)).count();
+        let count =
+            |test: fn(Operation) -> bool| graph.nodes().filter(|node| test(node.operation)).count();
         let conversions = count(|operation| matches!(operation, Operation::Convert(_)));
         let products = count(|operation| matches!(operation, Operation::Mul | Operation::Fma));
         let mut lowering = Lowering {
@@ -107,7 +108,13 @@ fn lane(dtype: DType) -> usize {
 impl Lowering<'_> {
     fn add(&mut self, source: Source, class: Class, args: &[Index]) -> Index {
         let args = args.into();
-        self.values.insert_full(Value { source, class, args }).0
+        self.values
+            .insert_full(Value {
+                source,
+                class,
+                args,
+            })
+            .0
     }
 
     /// An instruction whose last argument can be in memory, unless it gives a mask from masks.
@@ -135,7 +142,11 @@ impl Lowering<'_> {
 
     /// The class of the mask that comparing lanes of a size gives.
     fn mask_class(size: usize) -> Class {
-        if is_avx512() { Class::Mask } else { Class::Lanes(size) }
+        if is_avx512() {
+            Class::Mask
+        } else {
+            Class::Lanes(size)
+        }
     }
 
     /// A mask, fit for lanes of a size.
@@ -213,10 +224,18 @@ impl Lowering<'_> {
         let (mnemonic, form, args) = match (is_avx512(), is_zero(x), is_zero(y)) {
             (true, _, true) if size == 1 => (Vmovdqu8, Form::Masked, &[mask, x][..]),
             (true, _, true) => ([Vmovups, Vmovupd][wide], Form::Masked, &[mask, x][..]),
-            (true, ..) => ([Vblendmps, Vblendmpd][wide], Form::Masked, &[mask, y, x][..]),
+            (true, ..) => (
+                [Vblendmps, Vblendmpd][wide],
+                Form::Masked,
+                &[mask, y, x][..],
+            ),
             (false, _, true) => (Vandps, Form::Memory(1), &[mask, x][..]),
             (false, true, _) => (Vandnps, Form::Memory(1), &[mask, y][..]),
-            (false, ..) => ([Vblendvps, Vblendvpd][wide], Form::Memory(1), &[y, x, mask][..]),
+            (false, ..) => (
+                [Vblendvps, Vblendvpd][wide],
+                Form::Memory(1),
+                &[y, x, mask][..],
+            ),
         };
         self.add(Source::Instruction(mnemonic, form, None), class, args)
     }
@@ -290,7 +309,8 @@ impl Lowering<'_> {
             },
             Operation::Select if let Some(extreme) = self.extreme(node) => extreme,
             _ => {
-                let args: SmallVec<[Index; 3]> = node.args.iter().map(|&arg| self.value(arg)).collect();
+                let args: SmallVec<Index, 3> =
+                    node.args.iter().map(|&arg| self.value(arg)).collect();
                 self.instruction(node, &args)
             }
         };
@@ -327,7 +347,10 @@ impl Lowering<'_> {
                 return self.add(source, class, args);
             }
             (Operation::Add, F32) if self.adds_by_multipliers => {
-                let (source, one) = (Source::Instruction(Vfmadd213ps, Form::Fma, None), 1f32.to_bits().into());
+                let (source, one) = (
+                    Source::Instruction(Vfmadd213ps, Form::Fma, None),
+                    1f32.to_bits().into(),
+                );
                 let one = self.constant(one, size);
                 return self.add(source, class, &[args[0], one, args[1]]);
             }
@@ -338,12 +361,19 @@ impl Lowering<'_> {
                 return self.unary([Vpslld, Vpsllq][wide], Some(count), size, args[0]);
             }
             (Operation::ShiftRight(count), I64) if !is_avx512() => {
-                let (bits, sign) = (self.unary(Vpsrlq, Some(count), 8, args[0]), 1 << 63 >> count);
+                let (bits, sign) = (
+                    self.unary(Vpsrlq, Some(count), 8, args[0]),
+                    1 << 63 >> count,
+                );
                 let biased = self.with(Vxorps, bits, sign, 8);
                 return self.with(Vpsubq, biased, sign, 8);
             }
             (Operation::ShiftRight(count), dtype) => {
-                let mnemonic = if dtype == U32 { Vpsrld } else { [Vpsrad, Vpsraq][wide] };
+                let mnemonic = if dtype == U32 {
+                    Vpsrld
+                } else {
+                    [Vpsrad, Vpsraq][wide]
+                };
                 return self.unary(mnemonic, Some(count), size, args[0]);
             }
             (Operation::Convert(F64), _) => return self.unary(Vcvtpd2ps, None, size, args[0]),

@@ -14,9 +14,9 @@ mod symbols;
 mod trace;
 
 use super::{Output, Recipe, Value};
-use evenkeel_kernels::Function;
-use evenkeel_kernels::simd::map::Operands;
-use evenkeel_kernels::simd::{Bases, x86_vector_bytes};
+use evenkeel_ir::Function;
+use evenkeel_simd::map::Operands;
+use evenkeel_simd::{Bases, x86_vector_bytes};
 use foldhash::HashMap;
 use graph::{Graph, Operation};
 use lru::LruCache;

@@ -5,8 +5,8 @@
 
 use super::assembler::{Assembler, Operand};
 use super::function::{Frame, Position};
-use super::lower::{Body, Class, Form, Index, Source};
 use super::is_avx512;
+use super::lower::{Body, Class, Form, Index, Source};
 use foldhash::HashMap;
 use iced_x86::Mnemonic::{self, *};
 use iced_x86::{MemoryOperand, Register};
@@ -33,7 +33,11 @@ fn live_after(body: &Body) -> Vec<[usize; 2]> {
     for (index, value) in body.values.iter().enumerate().rev() {
         after[index] = live;
         live[file(index)] -= usize::from(is_live[index]);
-        for &arg in value.args.iter().filter(|&&arg| !body.values[arg].is_invariant()) {
+        for &arg in value
+            .args
+            .iter()
+            .filter(|&&arg| !body.values[arg].is_invariant())
+        {
             live[file(arg)] += usize::from(!std::mem::replace(&mut is_live[arg], true));
         }
     }
@@ -42,16 +46,24 @@ fn live_after(body: &Body) -> Vec<[usize; 2]> {
 
 /// The most vector registers that one vector needs.
 pub(super) fn pressure(body: &Body) -> usize {
-    live_after(body).iter().map(|live| live[0]).max().unwrap_or(1)
+    live_after(body)
+        .iter()
+        .map(|live| live[0])
+        .max()
+        .unwrap_or(1)
 }
 
 /// The order to compute in. Masks are few, so a vector is done with its own before the next has any.
 fn order(body: &Body, count: usize) -> Vec<Key> {
     let after = live_after(body);
-    let computed: Vec<Index> = (0..after.len()).filter(|&index| !body.values[index].args.is_empty()).collect();
+    let computed: Vec<Index> = (0..after.len())
+        .filter(|&index| !body.values[index].args.is_empty())
+        .collect();
     let runs = computed.split_inclusive(|&index| after[index][1] == 0);
-    runs.flat_map(|run| (0..count).flat_map(move |vector| run.iter().map(move |&index| (index, vector))))
-        .collect()
+    runs.flat_map(|run| {
+        (0..count).flat_map(move |vector| run.iter().map(move |&index| (index, vector)))
+    })
+    .collect()
 }
 
 struct Section<'a> {
@@ -63,7 +75,7 @@ struct Section<'a> {
     /// The registers that the instruction being emitted reads, as bits.
     busy: u64,
     /// When each value is yet to be read, latest first.
-    uses: HashMap<Key, SmallVec<[usize; 4]>>,
+    uses: HashMap<Key, SmallVec<usize, 4>>,
     spilled: Vec<Key>,
 }
 
@@ -95,9 +107,15 @@ pub(super) fn emit(
         section.held[register] = Some((value, 0));
     }
     let order = order(body, positions.len());
-    let results: Vec<Key> = (0..positions.len()).map(|vector| section.key(body.result, vector)).collect();
+    let results: Vec<Key> = (0..positions.len())
+        .map(|vector| section.key(body.result, vector))
+        .collect();
     for (time, &key) in results.iter().enumerate().rev() {
-        section.uses.entry(key).or_default().push(order.len() + time);
+        section
+            .uses
+            .entry(key)
+            .or_default()
+            .push(order.len() + time);
     }
     for (time, &(index, vector)) in order.iter().enumerate().rev() {
         for &arg in &body.values[index].args {
@@ -157,8 +175,15 @@ impl Section<'_> {
             .expect("an instruction reads few registers");
         if let Some(evicted) = self.held[register].filter(|&held| self.home(held).is_none()) {
             let slot = self.frame.spill_slot(self.spilled.len());
-            let mnemonic = if MASKS.contains(&register) { Kmovw } else { Vmovups };
-            let operands = [Operand::Memory(slot), Operand::Register(self.named(register, evicted))];
+            let mnemonic = if MASKS.contains(&register) {
+                Kmovw
+            } else {
+                Vmovups
+            };
+            let operands = [
+                Operand::Memory(slot),
+                Operand::Register(self.named(register, evicted)),
+            ];
             self.assembler.emit(mnemonic, &operands);
             self.spilled.push(evicted);
         }
@@ -169,8 +194,13 @@ impl Section<'_> {
     /// Copies a value to a register.
     fn copy(&mut self, key: Key, to: usize) {
         let to = self.named(to, key);
-        match (self.register_of(key).map(|from| self.named(from, key)), self.home(key)) {
-            (Some(from), _) if from != to => self.assembler.emit(Vmovups, &[to, from].map(Operand::Register)),
+        match (
+            self.register_of(key).map(|from| self.named(from, key)),
+            self.home(key),
+        ) {
+            (Some(from), _) if from != to => self
+                .assembler
+                .emit(Vmovups, &[to, from].map(Operand::Register)),
             (_, Some(home)) => self.frame.load(self.assembler, to, self.class(key), home),
             _ => unreachable!("a value that is needed is somewhere"),
         }
@@ -208,7 +238,9 @@ impl Section<'_> {
             let uses = self.uses.entry(key).or_default();
             uses.pop();
             if uses.is_empty() {
-                self.held.iter_mut().for_each(|held| _ = held.take_if(|held| *held == key));
+                self.held
+                    .iter_mut()
+                    .for_each(|held| _ = held.take_if(|held| *held == key));
             }
         }
         self.busy = 0;
@@ -219,14 +251,14 @@ impl Section<'_> {
         let Source::Instruction(mnemonic, form, immediate) = value.source else {
             unreachable!("only an instruction has arguments")
         };
-        let args: SmallVec<[Key; 3]> = value.args.iter().map(|&arg| self.key(arg, key.1)).collect();
+        let args: SmallVec<Key, 3> = value.args.iter().map(|&arg| self.key(arg, key.1)).collect();
         let in_memory = match form {
             Form::Fma => return self.fma(key, [args[0], args[1], args[2]]),
             Form::Memory(position) => Some(position),
             Form::Masked => Some(args.len() - 1),
             Form::Registers | Form::Lowest => None,
         };
-        let mut operands: SmallVec<[Operand; 5]> = (args.iter().enumerate())
+        let mut operands: SmallVec<Operand, 5> = (args.iter().enumerate())
             .map(|(position, &arg)| self.operand(arg, in_memory == Some(position)))
             .collect();
         self.release(&args);
@@ -244,13 +276,16 @@ impl Section<'_> {
         }
         operands.extend(immediate.map(|byte| Operand::Immediate(byte.into())));
         let zeroes = form == Form::Masked && args.len() == 2;
-        self.assembler.emit_masked(mnemonic, &operands, mask, zeroes);
+        self.assembler
+            .emit_masked(mnemonic, &operands, mask, zeroes);
     }
 
     /// `a * b + c`, over one of them that is not needed again, or else over a copy of `c`.
     fn fma(&mut self, key: Key, args @ [a, b, c]: [Key; 3]) {
-        let is_last_use = |arg: Key| self.uses[&arg].len() == args.iter().filter(|&&each| each == arg).count();
-        let dying = (0..3).find(|&at| is_last_use(args[at]) && self.register_of(args[at]).is_some());
+        let is_last_use =
+            |arg: Key| self.uses[&arg].len() == args.iter().filter(|&&each| each == arg).count();
+        let dying =
+            (0..3).find(|&at| is_last_use(args[at]) && self.register_of(args[at]).is_some());
         let tied = dying.unwrap_or(2);
         // The forms in which the others come in this order, and in the opposite one.
         let (mut others, mut forms) = match tied {
@@ -263,7 +298,10 @@ impl Section<'_> {
             forms.reverse();
         }
         let tied_register = dying.map(|at| self.in_register(args[at]));
-        let operands = [self.operand(others[0], false), self.operand(others[1], true)];
+        let operands = [
+            self.operand(others[0], false),
+            self.operand(others[1], true),
+        ];
         let register = tied_register.unwrap_or_else(|| {
             let register = self.allocate(key);
             self.copy(c, register);
@@ -273,7 +311,8 @@ impl Section<'_> {
         self.held[register] = Some(key);
         let result = Operand::Register(self.named(register, key));
         let mnemonic = forms[0][usize::from(self.class(key) == Class::Lanes(8))];
-        self.assembler.emit(mnemonic, &[result, operands[0], operands[1]]);
+        self.assembler
+            .emit(mnemonic, &[result, operands[0], operands[1]]);
     }
 }
 

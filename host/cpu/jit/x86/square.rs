@@ -10,12 +10,19 @@ use iced_x86::{MemoryOperand, Register};
 pub(super) const REGISTERS: usize = SQUARE + 1;
 
 /// Reads the columns from a pointer on, which it moves, and gives the register of each row.
-pub(super) fn load(assembler: &mut Assembler, pointer: Register, pitch: MemoryOperand) -> [usize; SQUARE] {
+pub(super) fn load(
+    assembler: &mut Assembler,
+    pointer: Register,
+    pitch: MemoryOperand,
+) -> [usize; SQUARE] {
     let named = |number: usize| In(Register::ZMM0 + number as u32);
     let mut spare = super::section::vectors() - REGISTERS;
     let mut lines: [usize; SQUARE] = std::array::from_fn(|line| spare + 1 + line);
     for line in lines {
-        assembler.emit(Vmovups, &[named(line), Memory(MemoryOperand::with_base(pointer))]);
+        assembler.emit(
+            Vmovups,
+            &[named(line), Memory(MemoryOperand::with_base(pointer))],
+        );
         assembler.emit(Add, &[In(pointer), Memory(pitch)]);
     }
     // Each round mixes the lines that are some way apart: first within each 16 bytes, and then across.
@@ -28,7 +35,11 @@ pub(super) fn load(assembler: &mut Assembler, pointer: Register, pitch: MemoryOp
         for line in (0..SQUARE).filter(|line| line & apart == 0) {
             let (a, b) = (lines[line], lines[line + apart]);
             for (to, (mnemonic, immediate)) in [(spare, first), (b, second)] {
-                let operands: Vec<_> = [to, a, b].map(named).into_iter().chain(immediate.map(Immediate)).collect();
+                let operands: Vec<_> = [to, a, b]
+                    .map(named)
+                    .into_iter()
+                    .chain(immediate.map(Immediate))
+                    .collect();
                 assembler.emit(mnemonic, &operands);
             }
             (lines[line], spare) = (spare, a);

@@ -35,7 +35,11 @@ fn clear(assembler: &mut Assembler, register: Register) {
 }
 
 /// Gets ready for rows of some width. It overwrites two general registers.
-pub(super) fn prepare(assembler: &mut Assembler, width: MemoryOperand, [count, bits]: [Register; 2]) {
+pub(super) fn prepare(
+    assembler: &mut Assembler,
+    width: MemoryOperand,
+    [count, bits]: [Register; 2],
+) {
     assembler.emit(Mov, &[In(count), Memory(width)]);
     assembler.emit(Neg, &[In(count)]);
     assembler.emit(And, &[In(count), Immediate(LANES as i32 - 1)]);
@@ -66,7 +70,12 @@ pub(super) fn add_to_block(assembler: &mut Assembler, position: usize, vector: R
 }
 
 /// Takes the vector at a position among those after the blocks, of which there are `count`.
-pub(super) fn add_to_rest(assembler: &mut Assembler, position: usize, count: usize, mut vector: Register) {
+pub(super) fn add_to_rest(
+    assembler: &mut Assembler,
+    position: usize,
+    count: usize,
+    mut vector: Register,
+) {
     let [rest, last] = HALVES;
     if position == 0 {
         clear(assembler, rest);
@@ -83,7 +92,8 @@ pub(super) fn finish_row(assembler: &mut Assembler, to: Register) {
     let [total, upper] = HALVES;
     add(assembler, total, NEXT, total);
     add(assembler, total, total, OTHER);
-    let narrowed = |first: Register| [total, upper].map(|register| first + (register as u32 - ZMM0 as u32));
+    let narrowed =
+        |first: Register| [total, upper].map(|register| first + (register as u32 - ZMM0 as u32));
     let ([total_y, upper_y], [total_x, upper_x]) = (narrowed(YMM0), narrowed(XMM0));
     assembler.emit(Vextractf32x8, &[In(upper_y), In(total), Immediate(1)]);
     add(assembler, total_y, total_y, upper_y);

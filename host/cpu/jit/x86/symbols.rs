@@ -1,9 +1,10 @@
 //! Numbers that record what is done to them.
 
 use super::graph::{Graph, Id, Operation};
+use evenkeel_ir::DType;
+use evenkeel_kernels::Typed;
 use evenkeel_kernels::number::{Arithmetic, Ordered};
 use evenkeel_kernels::real::Real;
-use evenkeel_kernels::{DType, Typed};
 use std::cell::RefCell;
 use std::cmp::Ordering;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};

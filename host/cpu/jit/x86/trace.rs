@@ -5,9 +5,10 @@
 
 use super::graph::{Graph, Id, Operation};
 use super::symbols::{Lane, RECORD, Record, Symbol, with_record};
-use evenkeel_kernels::DType::{self, Bf16, Bool, F16, F32, F64, I32, I64, U8, U32};
+use evenkeel_ir::DType::{self, Bf16, Bool, F16, F32, F64, I32, I64, U8, U32};
+use evenkeel_ir::{Function, Op};
 use evenkeel_kernels::real::Real;
-use evenkeel_kernels::{Function, Op, scalar};
+use evenkeel_kernels::scalar;
 use foldhash::HashMap;
 
 /// The most comparisons in a function that is traced.
@@ -67,7 +68,12 @@ fn explore(function: Function, answers: u64, known: usize) -> Option<Id> {
     let yes = explore(function, answers | 1 << known, known + 1)?;
     let no = explore(function, answers, known + 1)?;
     Some(with_record(|record| {
-        merge(&mut record.graph, question, (yes, no), &mut HashMap::default())
+        merge(
+            &mut record.graph,
+            question,
+            (yes, no),
+            &mut HashMap::default(),
+        )
     }))
 }
 
@@ -184,10 +190,16 @@ fn cast(from: DType, to: DType) -> Option<Id> {
     let convert = |from| with_record(|record| record.graph.add(Operation::Convert(from), to, &[x]));
     Some(match (from, to) {
         (F16 | Bf16, Bool) => return None,
-        (_, Bool) => by_lane!(Number, held_as(from), T => (input::<T>(0) != Symbol::default()).node())?,
+        (_, Bool) => {
+            by_lane!(Number, held_as(from), T => (input::<T>(0) != Symbol::default()).node())?
+        }
         (I32 | U32 | U8, I32 | U32) => x,
         (I32 | U32, U8) => low_byte(x),
-        (Bool, U8) => Symbol::<u32>::of(Operation::Select, [x, Symbol::Known(1u32).id(), Symbol::Known(0u32).id()]).id(),
+        (Bool, U8) => Symbol::<u32>::of(
+            Operation::Select,
+            [x, Symbol::Known(1u32).id(), Symbol::Known(0u32).id()],
+        )
+        .id(),
         (I32 | U8, F32 | F64 | I64) => convert(I32),
         (F32, F64 | F16) | (F64 | F16, F32) | (U32, I64) => convert(from),
         (Bf16, F32) => (bits << 16).id(),

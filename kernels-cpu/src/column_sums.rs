@@ -4,17 +4,17 @@
 //! Each loop here merges every column into its state; or else changes nothing, and says so.
 
 #[cfg(doc)]
-use super::fold::Loops;
-use super::fold::Matrix;
-use super::stretch::WIDE;
-use super::vectors::from_fn;
+use crate::fold::Loops;
+use crate::fold::Matrix;
+use crate::stretch::WIDE;
+use crate::vectors::from_fn;
 use core::mem::MaybeUninit;
 use fearless_simd::{f32x16, f64x8, prelude::*};
 
 /// The most rows that are summed in `f32`, in a tree that is then at most 14 deep.
-pub(super) const ROWS: usize = 64;
+pub(crate) const ROWS: usize = 64;
 /// The most columns that [`wide`] takes, and that [`narrow`] does.
-pub(super) const COLUMNS: usize = 1024;
+pub(crate) const COLUMNS: usize = 1024;
 const NARROW_COLUMNS: usize = 128;
 
 /// The rows that are added to each other before they are added to a sum.
@@ -168,7 +168,7 @@ unsafe fn merge<S: Simd>(
 /// The contract of [`Loops`], for a sum of `f32` with at most [`ROWS`] rows, and from [`WIDE`] to
 /// [`COLUMNS`] columns.
 #[inline(always)]
-pub(super) unsafe fn wide<S: Simd>(matrix: &Matrix, simd: S) -> bool {
+pub(crate) unsafe fn wide<S: Simd>(matrix: &Matrix, simd: S) -> bool {
     let mut sums = MaybeUninit::<[f32x16<S>; COLUMNS / WIDE]>::uninit();
     let (sums, zero) = (
         sums.as_mut_ptr().cast::<f32x16<S>>(),
@@ -193,7 +193,7 @@ pub(super) unsafe fn wide<S: Simd>(matrix: &Matrix, simd: S) -> bool {
     }
 }
 
-pub(super) fn is_narrow(matrix: &Matrix) -> bool {
+pub(crate) fn is_narrow(matrix: &Matrix) -> bool {
     matrix.rows <= ROWS && (WIDE..=NARROW_COLUMNS).contains(&matrix.width)
 }
 
@@ -202,7 +202,7 @@ pub(super) fn is_narrow(matrix: &Matrix) -> bool {
 /// # Safety
 /// The contract of [`Loops`], for a sum of `f32` whose matrix [`is_narrow`].
 #[inline(always)]
-pub(super) unsafe fn narrow<S: Simd>(matrix: &Matrix, simd: S) -> bool {
+pub(crate) unsafe fn narrow<S: Simd>(matrix: &Matrix, simd: S) -> bool {
     let mut sums = MaybeUninit::<[f32x16<S>; NARROW_COLUMNS / WIDE]>::uninit();
     let (sums, zero) = (
         sums.as_mut_ptr().cast::<f32x16<S>>(),
@@ -220,7 +220,7 @@ pub(super) unsafe fn narrow<S: Simd>(matrix: &Matrix, simd: S) -> bool {
     }
 }
 
-pub(super) fn is_skinny(matrix: &Matrix) -> bool {
+pub(crate) fn is_skinny(matrix: &Matrix) -> bool {
     matrix.width < WIDE
         && matrix.pitch == matrix.width as isize
         && (WIDE..=ROWS * WIDE).contains(&matrix.rows)
@@ -231,7 +231,7 @@ pub(super) fn is_skinny(matrix: &Matrix) -> bool {
 /// # Safety
 /// The contract of [`Loops`], for a sum of `f32` whose matrix [`is_skinny`].
 #[inline(always)]
-pub(super) unsafe fn skinny<S: Simd>(matrix: &Matrix, simd: S) -> bool {
+pub(crate) unsafe fn skinny<S: Simd>(matrix: &Matrix, simd: S) -> bool {
     let mut sums = MaybeUninit::<[f32x16<S>; WIDE]>::uninit();
     let (sums, zero) = (
         sums.as_mut_ptr().cast::<f32x16<S>>(),

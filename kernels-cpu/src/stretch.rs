@@ -1,10 +1,10 @@
 //! Folds along a stretch of a row, in a fixed order, so that every SIMD level gives the same bits.
 
-use super::memory::{LINE, prefetch};
-use super::vectors::{combined, combined_numbers, from_fn};
-use crate::reduce::{Combine, Items, Term};
-use crate::scalar::is_nan;
+use crate::memory::{LINE, prefetch};
+use crate::vectors::{combined, combined_numbers, from_fn};
 use core::mem::transmute_copy;
+use evenkeel_kernels::reduce::{Combine, Items, Term};
+use evenkeel_kernels::scalar::is_nan;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, f32x16, f64x4, f64x8, u8x64};
 
@@ -27,7 +27,7 @@ const CHECKED: u8 = 3;
 
 /// A batch of a row, which is short if `W` is [`NARROW`].
 #[derive(Clone, Copy)]
-pub(super) struct Stretch<'a, T, S, const W: usize> {
+pub(crate) struct Stretch<'a, T, S, const W: usize> {
     pub items: &'a [T],
     /// Its last items, after any others of the right type if it is shorter than this.
     pub window: &'a [T; W],

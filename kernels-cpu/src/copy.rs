@@ -1,6 +1,6 @@
 //! Strided copies, which broadcast, reverse, interleave and transpose.
 
-use super::transpose::{Block, transpose};
+use crate::transpose::{Block, transpose};
 use core::mem::MaybeUninit;
 use std::vec::Vec;
 

@@ -1,12 +1,13 @@
 //! The loops of each reducer, and those along rows.
 
-use super::columns::{Column, columns};
-use super::stretch::{COUNTED, NARROW, SHORT_ROW, Stretch, WIDE};
-use super::totals;
-use crate::reduce::{BATCH, Combine, Fold, Items, Reducer, Term};
-use crate::{DType, Typed};
+use crate::columns::{Column, columns};
+use crate::stretch::{COUNTED, NARROW, SHORT_ROW, Stretch, WIDE};
+use crate::totals;
 use core::mem::transmute_copy;
 use core::{array, slice};
+use evenkeel_ir::Fold;
+use evenkeel_kernels::reduce::{BATCH, Combine, Items, Reducer, Term};
+use evenkeel_kernels::{DType, Typed};
 use fearless_simd::prelude::*;
 
 /// The fewest items in a row, or columns in a matrix, that make good use of vectors.
@@ -20,7 +21,7 @@ const fn is_f32<T: Term>() -> bool {
 }
 
 /// Whether it is the sum of `f32`, whose state is an `f64`.
-pub(super) const fn sums_f32<R: Reducer<T>, T: Term>() -> bool {
+pub(crate) const fn sums_f32<R: Reducer<T>, T: Term>() -> bool {
     matches!(R::COMBINES, Some(Combine::Add)) && is_f32::<T>()
 }
 
@@ -92,7 +93,7 @@ macro_rules! define_of {
         }
     };
 }
-reducers!(define_of);
+evenkeel_kernels::reducers!(define_of);
 
 fn loops<R: Reducer<T>, T: Term, const B: usize>() -> Loops {
     Loops {
@@ -127,7 +128,7 @@ fn loops<R: Reducer<T>, T: Term, const B: usize>() -> Loops {
 
 /// # Safety
 /// The contract of [`Loops`].
-pub(super) unsafe fn reset<R: Reducer<T>, T>(states: *mut u8, count: usize) {
+pub(crate) unsafe fn reset<R: Reducer<T>, T>(states: *mut u8, count: usize) {
     vectorized!(for index in 0..count {
         // SAFETY: the caller's promise.
         unsafe { states.cast::<R::State>().add(index).write(R::IDENTITY) };

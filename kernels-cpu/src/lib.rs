@@ -3,11 +3,11 @@
 /// Evaluates `$body` with `$T` standing for the type of `$dtype`, which must be in `$class`.
 macro_rules! by_type {
     ($class:ident, $dtype:expr, $T:ident => $body:expr) => {
-        with_class!($class, by_type!(@match $dtype, $T, $body))
+        evenkeel_kernels::with_class!($class, by_type!(@match $dtype, $T, $body))
     };
     (@match $dtype:expr, $T:ident, $body:expr; $($variant:ident $type:ty),*) => {
         match $dtype {
-            $($crate::DType::$variant => {
+            $(evenkeel_ir::DType::$variant => {
                 type $T = $type;
                 $body
             })*
@@ -37,12 +37,12 @@ macro_rules! vectorized {
     ($simd:ident => $body:expr) => {
         cfg_select! {
             // The levels between the baseline and AVX2 would take longer to compile than they save.
-            target_arch = "x86_64" => { match *$crate::simd::LEVEL {
+            target_arch = "x86_64" => { match *$crate::LEVEL {
                 fearless_simd::Level::Avx2($simd) => vectorized!(@at $simd, $body),
                 fearless_simd::Level::Avx512($simd) => vectorized!(@at $simd, $body),
-                _ => $crate::simd::baseline(#[inline(always)] move |$simd| $body),
+                _ => $crate::baseline(#[inline(always)] move |$simd| $body),
             } }
-            _ => { fearless_simd::dispatch!(*$crate::simd::LEVEL, $simd => $body) }
+            _ => { fearless_simd::dispatch!(*$crate::LEVEL, $simd => $body) }
         }
     };
     (@at $simd:ident, $body:expr) => {

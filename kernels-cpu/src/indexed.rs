@@ -1,10 +1,10 @@
 //! Loops whose addresses come from the data: gathers and scatters.
 
-use crate::DType;
-use crate::number::Arithmetic;
-use crate::scalar::{add, is_valid, select};
 use core::mem::MaybeUninit;
 use core::slice;
+use evenkeel_kernels::DType;
+use evenkeel_kernels::number::Arithmetic;
+use evenkeel_kernels::scalar::{add, is_valid, select};
 
 /// The single elements that a loop takes in one round.
 const TURNS: usize = 4;

@@ -1,6 +1,7 @@
 //! A bounded free list, which spares warm calls the driver and the page faults.
 
-use super::{Backend, Stats};
+use super::Backend;
+use crate::Stats;
 use crate::counter::{Counter, Turn};
 use crate::{Error, Result};
 use parking_lot::Mutex;
@@ -214,12 +215,12 @@ impl Pool {
         let mut state = self.state.lock();
         state.held -= bytes;
         // A block that could never stay goes first, and takes no others with it.
-        let oversized = bytes > backend.pool_limit();
+        let oversized = bytes > backend.capacity() / 4;
         state.keep(class, address, bytes, oversized);
-        if state.pooled > backend.pool_limit() {
+        if state.pooled > backend.capacity() / 4 {
             drop(state);
             // A block that cannot be freed stays in the pool, for the next try.
-            let _ = self.shrink(backend, backend.pool_limit());
+            let _ = self.shrink(backend, backend.capacity() / 4);
         }
     }
 

@@ -1,12 +1,12 @@
 //! Transposes a plane in vector registers.
 
-use super::copy::Axis;
-use super::memory::{LINE, prefetch};
+use crate::copy::Axis;
+use crate::memory::{LINE, prefetch};
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x32, u16x8, u16x16, u32x4, u32x8, u64x2, u64x4};
 
 /// An element whose square blocks are transposed two at a time, in the halves of 32-byte vectors.
-pub(super) trait Block: Copy {
+pub(crate) trait Block: Copy {
     const SIDE: usize = 16 / size_of::<Self>();
 
     /// # Safety
@@ -60,7 +60,7 @@ impl_block! {
 
 /// Rows that are contiguous in the destination, and columns that are in the source. There are at
 /// least a block's rows and two blocks' columns, and the last block along each goes back over others.
-pub(super) unsafe fn transpose<T: Block>(
+pub(crate) unsafe fn transpose<T: Block>(
     from: *const u8,
     to: *mut u8,
     &[rows, columns]: &[Axis; 2],

@@ -1,8 +1,9 @@
 //! The loops of each element-wise function.
 
-use super::{Bases, Place};
-use crate::cast::Cast;
-use crate::{DType, Function, Op, Typed, random, scalar};
+use crate::{Bases, Place};
+use evenkeel_ir::{Function, Op};
+use evenkeel_kernels::cast::Cast;
+use evenkeel_kernels::{DType, Typed, random, scalar};
 
 /// The most places that a loop has.
 pub const PLACES: usize = 10;
@@ -37,7 +38,7 @@ impl Operands {
     /// # Safety
     /// `bases` has the base of each of those.
     #[inline(always)]
-    pub(super) unsafe fn each_row<const N: usize>(&self, bases: Bases, row: impl Fn([*mut u8; N])) {
+    pub(crate) unsafe fn each_row<const N: usize>(&self, bases: Bases, row: impl Fn([*mut u8; N])) {
         let (mut starts, pitches) = ([core::ptr::null_mut(); N], self.pitches);
         for (start, place) in starts.iter_mut().zip(&self.places) {
             // SAFETY: the caller's promise.
@@ -87,7 +88,7 @@ macro_rules! define_listed {
         }
     };
 }
-operations!(define_listed);
+evenkeel_kernels::operations!(define_listed);
 
 /// Whether a cast takes many instructions without AVX-512.
 const fn is_long_cast(from: DType, to: DType) -> bool {

@@ -1,14 +1,14 @@
 //! Folds eight short rows of `f32` at once, so that they share the work of combining their lanes.
 
-use super::fold::Matrix;
-use super::stretch::NARROW;
-use super::vectors::{combined_numbers, from_fn};
-use crate::reduce::Combine;
+use crate::fold::Matrix;
+use crate::stretch::NARROW;
+use crate::vectors::{combined_numbers, from_fn};
+use evenkeel_kernels::reduce::Combine;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, f32x16};
 
 /// The rows that are folded at once.
-pub(super) const ROWS: usize = 8;
+pub(crate) const ROWS: usize = 8;
 
 /// The fold of each row from `first` on, in a tree as deep as a short `Stretch`'s, and whether no row
 /// has a NaN. If one has, the folds mean nothing. Opposite infinities may count as one.
@@ -17,7 +17,7 @@ pub(super) const ROWS: usize = 8;
 /// Those rows are in the matrix, whose items are `f32`, and at least `W` to a row. That is
 /// [`NARROW`] or twice as many.
 #[inline(always)]
-pub(super) unsafe fn of_rows<S: Simd, const W: usize>(
+pub(crate) unsafe fn of_rows<S: Simd, const W: usize>(
     simd: S,
     how: Combine,
     matrix: &Matrix,

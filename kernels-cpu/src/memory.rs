@@ -25,7 +25,7 @@ pub fn prefetch(address: *const u8) {
 /// # Safety
 /// The block is initialised, and `to` is aligned and valid for it.
 #[inline(always)]
-pub(super) unsafe fn store<T: 'static, const N: usize, const LANE: usize>(
+pub(crate) unsafe fn store<T: 'static, const N: usize, const LANE: usize>(
     simd: impl Simd,
     block: [MaybeUninit<T>; N],
     to: *mut MaybeUninit<T>,

@@ -1,7 +1,7 @@
 //! Makes the loops of a scalar function, in a form that the compiler vectorises.
 
 /// The greatest of some numbers.
-pub(super) const fn greatest(numbers: &[usize]) -> usize {
+pub(crate) const fn greatest(numbers: &[usize]) -> usize {
     match numbers {
         [] => 0,
         [first, rest @ ..] if *first > greatest(rest) => *first,
@@ -18,8 +18,8 @@ macro_rules! tile_loops {
     ([$($splats:literal)*] $(long: $long:expr,)? |$($input:ident: $type:ty),*| -> $output:ty { $body:expr }) => {{
         use core::{mem::MaybeUninit, slice};
         use fearless_simd::Simd;
-        use $crate::simd::blocks::greatest;
-        use $crate::simd::memory::store;
+        use $crate::blocks::greatest;
+        use $crate::memory::store;
 
         const WIDEST: usize = greatest(&[size_of::<$output>(), $(size_of::<$type>()),*]);
         const WIDE: usize = if WIDEST < 4 { 128 / WIDEST } else { 32 };

@@ -1,7 +1,7 @@
 //! What the folds along rows do with vectors of floats.
 
-use crate::reduce::{Combine, Term};
 use core::mem::transmute_copy;
+use evenkeel_kernels::reduce::{Combine, Term};
 use fearless_simd::prelude::*;
 
 /// The vector whose lanes are `lane(0)` and on.
@@ -9,7 +9,7 @@ use fearless_simd::prelude::*;
 /// # Safety
 /// `V`'s array is `N` of `A`.
 #[inline(always)]
-pub(super) unsafe fn from_fn<S: Simd, V: SimdFloat<S>, A: Term, const N: usize>(
+pub(crate) unsafe fn from_fn<S: Simd, V: SimdFloat<S>, A: Term, const N: usize>(
     simd: S,
     lane: impl Fn(usize) -> A,
 ) -> V {
@@ -23,7 +23,7 @@ pub(super) unsafe fn from_fn<S: Simd, V: SimdFloat<S>, A: Term, const N: usize>(
 
 /// [`Combine::apply`] on each lane. The compiler does not keep a scalar one's totals in vectors.
 #[inline(always)]
-pub(super) fn combined<S: Simd, V: SimdFloat<S>>(how: Combine, a: V, b: V) -> V {
+pub(crate) fn combined<S: Simd, V: SimdFloat<S>>(how: Combine, a: V, b: V) -> V {
     let (greater, lesser) = (a.simd_gt(b).select(a, b), a.simd_lt(b).select(a, b));
     match how {
         Combine::Add => a + b,
@@ -36,7 +36,7 @@ pub(super) fn combined<S: Simd, V: SimdFloat<S>>(how: Combine, a: V, b: V) -> V 
 
 /// [`combined`] for lanes that are not NaN, in one instruction.
 #[inline(always)]
-pub(super) fn combined_numbers<S: Simd, V: SimdFloat<S>>(how: Combine, a: V, b: V) -> V {
+pub(crate) fn combined_numbers<S: Simd, V: SimdFloat<S>>(how: Combine, a: V, b: V) -> V {
     match how {
         Combine::Add => a + b,
         Combine::Max | Combine::NanMax => a.max(b),

@@ -1,17 +1,17 @@
 //! Reduction loops down columns, which share the lanes of a vector.
 
-use super::column_sums;
+use crate::column_sums;
 #[cfg(doc)]
-use super::fold::Loops;
-use super::fold::{LANES, Matrix, reset, sums_f32};
-use super::stretch::WIDE;
-use crate::reduce::{Combine, Items, Reducer, Term};
+use crate::fold::Loops;
+use crate::fold::{LANES, Matrix, reset, sums_f32};
+use crate::stretch::WIDE;
 use core::mem::MaybeUninit;
 use core::{array, slice};
+use evenkeel_kernels::reduce::{Combine, Items, Reducer, Term};
 
 /// A few items of one column.
 #[derive(Clone, Copy)]
-pub(super) struct Column<T, const N: usize>(pub [T; N]);
+pub(crate) struct Column<T, const N: usize>(pub [T; N]);
 
 impl<T: Copy, const N: usize> Items<T> for Column<T, N> {
     const LOCKSTEP: bool = true;
@@ -124,7 +124,7 @@ unsafe fn in_batches<R: Reducer<T>, T: Term>(matrix: &Matrix, step: i64) {
 
 /// # Safety
 /// The contract of [`Loops`].
-pub(super) unsafe fn columns<R: Reducer<T>, T: Term>(matrix: &Matrix) {
+pub(crate) unsafe fn columns<R: Reducer<T>, T: Term>(matrix: &Matrix) {
     // SAFETY: the caller's promise, and each quick loop gets only what it takes.
     unsafe {
         let is_done = if const { !sums_f32::<R, T>() } {

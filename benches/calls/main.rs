@@ -1,0 +1,3 @@
+//! The fixed cost of a call.
+
+fn main() {}

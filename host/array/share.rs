@@ -1,0 +1,1 @@
+//! Sharing GPU memory with other libraries, without copies.
