@@ -1,6 +1,7 @@
 //! The element types, and the classes of them that operations accept.
 
 use evenkeel_ir::DType;
+use evenkeel_kernels::cast::Cast;
 use half::{bf16, f16};
 use std::fmt::{Debug, Display};
 
@@ -46,8 +47,71 @@ pub trait Float: Number + Element<Sum = Self, Mean = Self> {
     fn to_f64(self) -> f64;
 }
 
-macro_rules! impl_element {
-    ($($type:ty: $dtype:ident, $sum:ty, $mean:ty $(, $class:ident)*;)*) => {$(
+/// Calls `$callback!(Class [type, ..] arguments)` with the element types that implement `$class`,
+/// which is `Number`, `Float`, `Bits` or `Integer`.
+macro_rules! with_elements {
+    ($class:ident, $callback:ident!$arguments:tt) => {
+        evenkeel_kernels::element_types! { [$crate::element::with_elements] @table $class $callback $arguments }
+    };
+    (@table $class:ident $callback:ident $arguments:tt
+        floats [$($_float:ident $float:ty,)*] halves [$($_half:ident $half:ident,)*]
+        integers [$($_integer:ident $integer:ty,)*] masks [$($_mask:ident $mask:ty,)*]
+    ) => {
+        $crate::element::with_elements! {
+            @pick $class $callback $arguments [$($float,)* $(::half::$half),*] [$($integer),*] [$($mask),*]
+        }
+    };
+    (@pick Float $callback:ident ($($argument:tt)*) $floats:tt $integers:tt $masks:tt) => {
+        $callback! { Float $floats $($argument)* }
+    };
+    (@pick Integer $callback:ident ($($argument:tt)*) $floats:tt $integers:tt $masks:tt) => {
+        $callback! { Integer $integers $($argument)* }
+    };
+    (@pick Number $callback:ident ($($argument:tt)*) [$($floats:tt)*] [$($integers:tt)*] $masks:tt) => {
+        $callback! { Number [$($floats)*, $($integers)*] $($argument)* }
+    };
+    (@pick Bits $callback:ident ($($argument:tt)*) $floats:tt [$($integers:tt)*] [$($masks:tt)*]) => {
+        $callback! { Bits [$($integers)*, $($masks)*] $($argument)* }
+    };
+}
+pub(crate) use with_elements;
+
+macro_rules! impl_class {
+    ($class:ident [$($type:ty),*]) => { $(impl $class for $type {})* };
+}
+with_elements!(Number, impl_class!());
+with_elements!(Bits, impl_class!());
+with_elements!(Integer, impl_class!());
+
+macro_rules! impl_elements {
+    (
+        floats [$($float_dtype:ident $float:ty,)*] halves [$($half_dtype:ident $half:ty,)*]
+        integers [$($integers:tt)*] masks [$($masks:tt)*]
+    ) => {
+        impl_elements!(Self, Self; $($float_dtype $float,)* $($half_dtype $half,)*);
+        impl_elements!(i64, f64; $($integers)* $($masks)*);
+
+        $(impl Float for $float {
+            fn from_f64(value: f64) -> Self {
+                value as Self
+            }
+
+            fn to_f64(self) -> f64 {
+                self.into()
+            }
+        })*
+
+        $(impl Float for $half {
+            fn from_f64(value: f64) -> Self {
+                Self::from_bits(Cast::<evenkeel_kernels::half::$half_dtype>::cast(value).0)
+            }
+
+            fn to_f64(self) -> f64 {
+                self.into()
+            }
+        })*
+    };
+    ($sum:ty, $mean:ty; $($dtype:ident $type:ty,)*) => {$(
         impl sealed::Sealed for $type {
             const DTYPE: DType = DType::$dtype;
         }
@@ -56,45 +120,9 @@ macro_rules! impl_element {
             type Sum = $sum;
             type Mean = $mean;
         }
-
-        $(impl $class for $type {})*
     )*};
 }
-
-impl_element! {
-    f32: F32, f32, f32, Number;
-    f64: F64, f64, f64, Number;
-    f16: F16, f16, f16, Number;
-    bf16: Bf16, bf16, bf16, Number;
-    i32: I32, i64, f64, Number, Bits, Integer;
-    i64: I64, i64, f64, Number, Bits, Integer;
-    u32: U32, i64, f64, Number, Bits, Integer;
-    u8: U8, i64, f64, Number, Bits, Integer;
-    bool: Bool, i64, f64, Bits;
-}
-
-macro_rules! impl_float {
-    ($($type:ty: |$value:ident| $rounded:expr;)*) => {$(
-        impl Float for $type {
-            fn from_f64($value: f64) -> Self {
-                $rounded
-            }
-
-            fn to_f64(self) -> f64 {
-                self.into()
-            }
-        }
-    )*};
-}
-
-use evenkeel_kernels::cast::Cast;
-use evenkeel_kernels::half::{Bf16, F16};
-impl_float! {
-    f32: |value| value as f32;
-    f64: |value| value;
-    f16: |value| f16::from_bits(Cast::<F16>::cast(value).0);
-    bf16: |value| bf16::from_bits(Cast::<Bf16>::cast(value).0);
-}
+evenkeel_kernels::element_types!([impl_elements]);
 
 /// An element's bytes, at the start of a word that is otherwise zero.
 #[inline]

@@ -15,6 +15,9 @@ macro_rules! define_op {
         }
 
         impl Op {
+            /// Every operation.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
             /// The name of the scalar function.
             #[inline]
             pub const fn name(self) -> &'static str {
@@ -81,8 +84,9 @@ impl Fold {
         match self {
             Self::Min | Self::Max | Self::NanMin | Self::NanMax => items,
             Self::ArgMin | Self::ArgMax => DType::I64,
-            _ if items.is_float() => DType::F64,
-            _ => DType::I64,
+            Self::Sum if !items.is_float() => DType::I64,
+            Self::Sum | Self::NanSum | Self::NanMean => DType::F64,
+            Self::SumExp | Self::Deviations | Self::NanDeviations => DType::F64,
         }
     }
 

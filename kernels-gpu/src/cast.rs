@@ -31,38 +31,49 @@ macro_rules! casts {
     };
 }
 
-casts!(i32, i64, u32, u8 => [f32, f64, i32, i64, u32, u8], |x| x as Target);
-casts!(f32, f64 => [f32, f64], |x| x as Target);
-casts!(f32, f64, i32, i64, u32, u8 => [bool], |x| x != 0 as Self);
+macro_rules! casts_of_table {
+    (
+        floats [$($_float:ident $float:ty,)*] halves [$($half:ident $_half:ty,)*]
+        integers [$($_integer:ident $integer:ty,)*] masks $masks:tt
+    ) => {
+        casts!($($integer),* => [$($float,)* $($integer),*], |x| x as Target);
+        casts!($($float),* => [$($float),*], |x| x as Target);
+        casts!($($float,)* $($integer),* => [bool], |x| x != 0 as Self);
 
-// `as` would saturate on a CPU, but one lane at a time, and NVVM's does not saturate at all.
-casts!(f32, f64 => [i32, i64, u32, u8], |x| {
-    let (low, high) = (Target::MIN as Self, Target::MAX as Self);
-    let number = if x.is_nan() { 0.0 } else { x };
-    let raised = if number > low { number } else { low };
-    let overflows = x >= high;
-    let inside = if overflows { 0.0 } else { raised };
-    // SAFETY: `inside` lies in `low..high`. `low` is exact and `high` is `MAX` or `MAX + 1`.
-    let truncated: Target = unsafe { inside.to_int_unchecked() };
-    if overflows { Target::MAX } else { truncated }
-});
+        // `as` would saturate on a CPU, but one lane at a time, and NVVM's does not saturate at all.
+        casts!($($float),* => [$($integer),*], |x| {
+            let (low, high) = (Target::MIN as Self, Target::MAX as Self);
+            let number = if x.is_nan() { 0.0 } else { x };
+            let raised = if number > low { number } else { low };
+            let overflows = x >= high;
+            let inside = if overflows { 0.0 } else { raised };
+            // SAFETY: `inside` lies in `low..high`. `low` is exact and `high` is `MAX` or `MAX + 1`.
+            let truncated: Target = unsafe { inside.to_int_unchecked() };
+            if overflows { Target::MAX } else { truncated }
+        });
 
+        // An integer that `f32` rounds is far beyond the range of `F16`.
+        casts!($($integer),* => [F16], |x| Target::from_f32(x as f32));
+        casts!($($half),* => [$($float,)* $($integer),*], |x| Cast::cast(x.to_f32()));
+        casts!(bool => [$($float,)* $($half,)* $($integer),*], |x| {
+            if x { Cast::cast(1u8) } else { Cast::cast(0u8) }
+        });
+    };
+}
+element_types!([casts_of_table]);
+
+// Each of these has its own way to avoid rounding twice.
 casts!(f32 => [F16, Bf16], |x| Target::from_f32(x));
 casts!(f64 => [F16, Bf16], |x| Target::from_f32(narrow_to_odd(x)));
-casts!(u8 => [F16, Bf16], |x| Target::from_f32(x as f32));
-// An integer that `f32` rounds is far beyond the range of `F16`.
-casts!(i32, i64, u32 => [F16], |x| Target::from_f32(x as f32));
+casts!(u8 => [Bf16], |x| Target::from_f32(x as f32));
 casts!(i32, u32 => [Bf16], |x| Cast::cast(x as f64));
 casts!(i64 => [Bf16], |x| Cast::cast(to_f64_odd(x)));
 
-casts!(F16, Bf16 => [f32, f64, i32, i64, u32, u8], |x| Cast::cast(x.to_f32()));
 casts!(F16, Bf16 => [bool], |x| x.0 & 0x7fff != 0);
 casts!(F16 => [F16], |x| x);
 casts!(F16 => [Bf16], |x| Cast::cast(x.to_f32()));
 casts!(Bf16 => [F16], |x| Cast::cast(x.to_f32()));
 casts!(Bf16 => [Bf16], |x| x);
-
-casts!(bool => [f32, f64, F16, Bf16, i32, i64, u32, u8], |x| if x { Cast::cast(1u8) } else { Cast::cast(0u8) });
 casts!(bool => [bool], |x| x);
 
 /// Rounds to whichever neighbour is odd, so that a later, coarser rounding still sees which side of

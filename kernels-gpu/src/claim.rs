@@ -1,9 +1,9 @@
-//! A lock-free set of indices, which gives equal indices one slot in a sparse scatter.
+//! A lock-free hash table with linear probing, which gives equal indices one slot in a sparse scatter.
 
 /// What an unused slot holds.
 pub const VACANT: i64 = -1;
 
-/// The slot that holds `key`, which takes a vacant one if none does. A negative key has slot -1.
+/// Inserts `key` unless it is present, and returns its slot. A negative key has slot -1.
 ///
 /// `exchange(slot)` must atomically put `key` in the slot if it is [`VACANT`], and return what it
 /// held. `slots` is a power of two above the number of keys.

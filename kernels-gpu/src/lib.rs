@@ -1,4 +1,7 @@
 //! The scalar functions, reducers and GPU kernels of evenkeel.
+//!
+//! What this documentation shows is for your own kernels. Hidden items are evenkeel's own, and any
+//! release may change them. The traits of [`number`] and [`real`] are for bounds, not to implement.
 #![no_std]
 #![cfg_attr(
     target_arch = "nvptx64",
@@ -17,6 +20,7 @@ mod operations;
 pub mod reduce;
 
 pub mod cast;
+#[doc(hidden)]
 pub mod claim;
 mod combine;
 #[cfg(target_arch = "nvptx64")]
@@ -30,4 +34,12 @@ pub mod scalar;
 #[doc(hidden)]
 pub mod walk;
 
+#[doc(hidden)]
 pub use dtype::{DType, Typed};
+
+/// A supertrait of the number traits, which only evenkeel implements, so that they can gain methods.
+#[doc(hidden)]
+pub trait Sealed {}
+
+impl<T: Typed> Sealed for T {}
+impl Sealed for u16 {}

@@ -5,7 +5,7 @@ use crate::real::Real;
 use crate::scalar::select;
 
 /// A type that compares.
-pub trait Ordered: Copy + PartialOrd + Default {
+pub trait Ordered: crate::Sealed + Copy + PartialOrd + Default {
     const LOWEST: Self;
     const HIGHEST: Self;
 }

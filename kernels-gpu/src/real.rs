@@ -5,7 +5,8 @@ use core::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Shl, Shr, Sub};
 
 /// `f32` or `f64`.
 pub trait Real:
-    Copy
+    crate::Sealed
+    + Copy
     + PartialOrd
     + Add<Output = Self>
     + Sub<Output = Self>

@@ -84,7 +84,9 @@ inlined! {
     }
 
     /// Whether `index` is in `0..size`.
+    #[doc(hidden)]
     pub fn is_valid(index: i64, size: i64) -> bool { (index as u64) < size as u64 }
     /// `index` if it is valid, else -1.
+    #[doc(hidden)]
     pub fn bound(index: i64, size: i64) -> i64 { select(is_valid(index, size), index, -1) }
 }

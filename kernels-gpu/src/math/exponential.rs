@@ -62,6 +62,7 @@ pub fn expf(x: f32) -> f32 {
 }
 
 /// A cheaper [`exp`] for `x <= 0`, `-inf` and NaN. Other arguments give an unspecified value.
+#[doc(hidden)]
 #[inline(always)]
 pub fn exp_nonpositive<T: Real>(x: T) -> T {
     let Reduced { remainder, scale } =

@@ -2,9 +2,11 @@
 
 use super::coefficients::EXP_COARSE;
 use super::constants::{by_precision, power_of_two};
+use super::double_word::{
+    add_double_word, exp_double_word, log_double_word, log1p_double_word, two_sum,
+};
 use super::exponential::{Reduced, exp_nonpositive, headroom, reduce, saturation};
 use super::logarithm::add_log1p_unit;
-use super::two_word::{add_two_words, exact_sum, exp_two_words, log_two_words, log1p_two_words};
 use super::{at_least, clamp};
 use crate::real::Real;
 
@@ -41,17 +43,18 @@ pub fn log_sigmoid<T: Real>(x: T) -> T {
 pub fn logaddexp<T: Real>(x: T, y: T) -> T {
     // The two terms of the result may cancel, so each step keeps its rounding error.
     let (larger, smaller) = if x < y { (y, x) } else { (x, y) };
-    let (gap, gap_low) = exact_sum(smaller, -larger);
-    let sum = add_two_words(larger, log1p_two_words(exp_two_words(gap, gap_low)));
+    let (gap, gap_low) = two_sum(smaller, -larger);
+    let sum = add_double_word(larger, log1p_double_word(exp_double_word(gap, gap_low)));
     let decided = !larger.is_finite() & !smaller.is_nan();
     if decided { larger } else { sum }
 }
 
 /// `max + log1p(rest)`, rounded once: the last step of a logsumexp whose other terms sum to `rest`.
+#[doc(hidden)]
 #[inline(always)]
 pub fn finish_logsumexp<T: Real>(max: T, rest: T) -> T {
-    let (total, total_low) = exact_sum(T::ONE, rest);
-    let (log, log_low) = log_two_words(total);
-    let sum = add_two_words(max, (log, log_low + total_low.div_normal(total)));
+    let (total, total_low) = two_sum(T::ONE, rest);
+    let (log, log_low) = log_double_word(total);
+    let sum = add_double_word(max, (log, log_low + total_low.div_normal(total)));
     if max.is_finite() { sum } else { max }
 }

@@ -5,12 +5,12 @@
 
 pub(crate) mod coefficients;
 mod constants;
+mod double_word;
 mod exponential;
 pub(crate) mod logarithm;
 mod logistic;
 pub(crate) mod polynomial;
 mod power;
-mod two_word;
 
 pub use exponential::{exp, exp_nonpositive, expf, expm1, tanh};
 pub use logarithm::{log, log1p, xlogy};

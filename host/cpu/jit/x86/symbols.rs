@@ -191,6 +191,8 @@ impl<T: Lane> PartialOrd for Symbol<T> {
     }
 }
 
+impl<T> evenkeel_kernels::Sealed for Symbol<T> {}
+
 impl<T: Lane> Ordered for Symbol<T> {
     const LOWEST: Self = Self::Known(T::LOWEST);
     const HIGHEST: Self = Self::Known(T::HIGHEST);

@@ -1,4 +1,5 @@
-//! Arithmetic on unevaluated sums `high + low`, for results that magnify the error of a step.
+//! Double-word (double-double) arithmetic on unevaluated sums `high + low`, for results that
+//! magnify the error of a step.
 
 use super::clamp;
 use super::coefficients::{ATANH_TAIL, ATANH_UNIT, EXP_TAIL};
@@ -7,16 +8,16 @@ use super::exponential::{nearest_power, saturation};
 use super::logarithm::Split;
 use crate::real::Real;
 
-/// `a + b` and its rounding error, where `a` is 0 or the larger in magnitude.
+/// Dekker's Fast2Sum: `a + b` and its rounding error, where `a` is 0 or the larger in magnitude.
 #[inline(always)]
-fn ordered_sum<T: Real>(a: T, b: T) -> (T, T) {
+fn fast_two_sum<T: Real>(a: T, b: T) -> (T, T) {
     let sum = a + b;
     (sum, (a - sum) + b)
 }
 
-/// `a + b` and its rounding error.
+/// Knuth's TwoSum: `a + b` and its rounding error.
 #[inline(always)]
-pub(super) fn exact_sum<T: Real>(a: T, b: T) -> (T, T) {
+pub(super) fn two_sum<T: Real>(a: T, b: T) -> (T, T) {
     let sum = a + b;
     let b_part = sum - a;
     (sum, (a - (sum - b_part)) + (b - b_part))
@@ -24,14 +25,14 @@ pub(super) fn exact_sum<T: Real>(a: T, b: T) -> (T, T) {
 
 /// `a + high + low`, with one rounding that matters.
 #[inline(always)]
-pub(super) fn add_two_words<T: Real>(a: T, (high, low): (T, T)) -> T {
-    let (sum, error) = exact_sum(a, high);
+pub(super) fn add_double_word<T: Real>(a: T, (high, low): (T, T)) -> T {
+    let (sum, error) = two_sum(a, high);
     sum + (error + low)
 }
 
-/// `a * b` and its rounding error.
+/// TwoProduct: `a * b` and its rounding error.
 #[inline(always)]
-pub(super) fn exact_product<T: Real>(a: T, b: T) -> (T, T) {
+pub(super) fn two_product<T: Real>(a: T, b: T) -> (T, T) {
     let product = a * b;
     (product, a.fma(b, -product))
 }
@@ -47,7 +48,7 @@ fn atanh_argument<T: Real>(f: T) -> (T, T) {
 
 /// `log1p(f)` for `0 <= f <= 1`, as a sum whose second term is under a twentieth of the first.
 #[inline(always)]
-pub(super) fn log1p_two_words<T: Real>(f: T) -> (T, T) {
+pub(super) fn log1p_double_word<T: Real>(f: T) -> (T, T) {
     let (u, u_low) = atanh_argument(f);
     let square = u * u;
     let series = ATANH_UNIT.scaled_at(T::from_f64(0.125), T::from_f64(0.25), square);
@@ -56,16 +57,16 @@ pub(super) fn log1p_two_words<T: Real>(f: T) -> (T, T) {
 
 /// `log x` as a high and a low word, for a positive finite `x`.
 #[inline(always)]
-pub(super) fn log_two_words<T: Real>(x: T) -> (T, T) {
+pub(super) fn log_double_word<T: Real>(x: T) -> (T, T) {
     let split = Split::of(x);
     let (exponent, mantissa) = (split.exponent(), split.mantissa());
     let quarter = T::from_f64(0.25);
     let (u, u_low) = atanh_argument(mantissa - T::ONE);
-    let (square, square_low) = exact_product(u, u);
-    let (cube, cube_low) = exact_product(square, u);
+    let (square, square_low) = two_product(u, u);
+    let (cube, cube_low) = two_product(square, u);
     let twelfth = T::from_f64(1.0 / 12.0);
     let twelfth_low = by_precision(-2.483526865641276e-9, 4.625929269271485e-18);
-    let (cubic, cubic_low) = exact_product(cube, twelfth);
+    let (cubic, cubic_low) = two_product(cube, twelfth);
     let tail = ATANH_TAIL
         .scaled_at(quarter * quarter, quarter, square)
         .fma(square, twelfth_low);
@@ -76,15 +77,15 @@ pub(super) fn log_two_words<T: Real>(x: T) -> (T, T) {
         .fma(twelfth, u_low.fma(slope, cubic_low));
 
     let (ln_2, ln_2_low) = ln_2_parts::<T>();
-    let (sum, first_error) = ordered_sum(exponent * ln_2, u);
-    let (sum, second_error) = ordered_sum(sum, cubic);
+    let (sum, first_error) = fast_two_sum(exponent * ln_2, u);
+    let (sum, second_error) = fast_two_sum(sum, cubic);
     let low = exponent.fma(ln_2_low, low + (first_error + second_error));
-    ordered_sum(sum, cube.fma(tail, low))
+    fast_two_sum(sum, cube.fma(tail, low))
 }
 
 /// `e^(high + low)`. `low` is ignored where `high` alone decides the result.
 #[inline(always)]
-pub(super) fn exp_two_words<T: Real>(high: T, low: T) -> T {
+pub(super) fn exp_double_word<T: Real>(high: T, low: T) -> T {
     let limited = clamp(high, -saturation::<T>(), saturation());
     let low = if limited == high { low } else { T::ZERO };
     // `2^n` may be out of range, so it is applied as two factors of about `2^(n / 2)`.
@@ -96,6 +97,6 @@ pub(super) fn exp_two_words<T: Real>(high: T, low: T) -> T {
     let r_low = (first_n + second_n).fma(-ln_2_low, low);
 
     let r = r_high + r_low;
-    let (sum, error) = ordered_sum(T::ONE, r_high);
+    let (sum, error) = fast_two_sum(T::ONE, r_high);
     (sum + (r * r).fma(EXP_TAIL.at(r), error + r_low)) * first_scale * second_scale
 }
