@@ -2,7 +2,6 @@
 
 use crate::transpose::{Block, transpose};
 use core::mem::MaybeUninit;
-use std::vec::Vec;
 
 /// One axis of a copy, with strides in elements.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +23,7 @@ const UNIT: Axis = Axis {
 /// Copies a plane of `(from, to, rows, columns)`; safe where [`Copier::run`] is.
 type Plane = unsafe fn(*const u8, *mut u8, &[Axis; 2]);
 
-/// A copy of a box of elements, with the loop that suits its strides.
+/// A copy of a strided block of elements, with the loop that suits its strides.
 #[derive(Clone)]
 pub struct Copier {
     outer: Vec<Axis>,
@@ -33,7 +32,7 @@ pub struct Copier {
     size: usize,
 }
 
-/// Drops axes of one position, and joins neighbours that step as one.
+/// Drops axes of extent 1, and merges neighbours whose strides make them one axis.
 pub fn merged(axes: impl IntoIterator<Item = Axis>) -> Vec<Axis> {
     let mut merged: Vec<Axis> = Vec::new();
     for axis in axes.into_iter().filter(|axis| axis.extent != 1) {
@@ -54,7 +53,12 @@ pub fn merged(axes: impl IntoIterator<Item = Axis>) -> Vec<Axis> {
 impl Copier {
     /// Plans a copy of elements of `size` bytes.
     pub fn new(axes: impl IntoIterator<Item = Axis>, size: usize) -> Self {
-        let mut outer = merged(axes);
+        Self::of_merged(merged(axes), size)
+    }
+
+    /// Not generic, so that the loops are compiled in this crate, which debug builds optimise too.
+    #[inline(never)]
+    fn of_merged(mut outer: Vec<Axis>, size: usize) -> Self {
         outer.sort_by_key(|axis| core::cmp::Reverse(axis.to.unsigned_abs()));
         let columns = outer.pop().unwrap_or(Axis {
             to: 1,
@@ -109,7 +113,7 @@ impl Copier {
     /// the source. No element of the destination is reached twice, or is in the source.
     #[inline]
     pub unsafe fn run(&self, from: *const u8, to: *mut u8) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that every element of every plane is valid.
         unsafe {
             if self.outer.is_empty() {
                 (self.plane)(from, to, &self.inner);
@@ -120,7 +124,7 @@ impl Copier {
     }
 
     unsafe fn run_outer(&self, outer: &[Axis], from: *const u8, to: *mut u8) {
-        // SAFETY: each plane is part of the box that `run`'s caller vouches for.
+        // SAFETY: each plane is among the elements that `run`'s caller guarantees.
         unsafe {
             let [axis, rest @ ..] = outer else {
                 return (self.plane)(from, to, &self.inner);
@@ -146,7 +150,8 @@ fn each_row<T>(from: *const u8, to: *mut u8, rows: Axis, copy: impl Fn(*const T,
     }
 }
 
-unsafe fn strided<T: Copy>(from: *const u8, to: *mut u8, &[rows, columns]: &[Axis; 2]) {
+#[inline(never)]
+pub(crate) unsafe fn strided<T: Copy>(from: *const u8, to: *mut u8, &[rows, columns]: &[Axis; 2]) {
     each_row::<T>(from, to, rows, |from, to| {
         for column in 0..columns.extent as isize {
             // SAFETY: the element is in the plane.
@@ -179,7 +184,9 @@ unsafe fn stepped<T: Copy, const STEP: isize>(from: *const u8, to: *mut u8, axes
                 core::slice::from_raw_parts_mut(to.cast(), axes[1].extent),
             );
         }
-    ))
+    ),
+    // SAFETY: `strided` has this function's contract, for any strides.
+    else unsafe { strided::<T>(from, to, axes) })
 }
 
 /// A dense destination of `N` columns, each contiguous in the source.
@@ -200,7 +207,9 @@ unsafe fn interleave<T: Copy, const N: usize>(from: *const u8, to: *mut u8, axes
     vectorized!(unsafe {
         let to = core::slice::from_raw_parts_mut(to.cast(), axes[0].extent);
         rows::<T, N>(from.cast(), axes[1].from, to);
-    })
+    },
+    // SAFETY: `strided` has this function's contract, for any strides.
+    else unsafe { strided::<T>(from, to, axes) })
 }
 
 /// Rows that each repeat `N` elements, which are contiguous in the source, once for each column.
@@ -228,7 +237,7 @@ unsafe fn replicate<T: Copy, const N: usize>(
 }
 
 /// Rows of at least `N` elements that are contiguous in the destination, and step by `STEP`, 0 or 1,
-/// in the source. The last `N` of a row go back over others, so that short rows need no scalar loop.
+/// in the source. The last `N` of a row overlap earlier ones, so that short rows need no scalar loop.
 unsafe fn blocks<T: Copy, const N: usize, const STEP: usize>(
     from: *const u8,
     to: *mut u8,

@@ -6,12 +6,12 @@ use evenkeel_kernels::DType;
 use evenkeel_kernels::number::Arithmetic;
 use evenkeel_kernels::scalar::{add, is_valid, select};
 
-/// The single elements that a loop takes in one round.
-const TURNS: usize = 4;
+/// The unroll factor of a loop over single elements. A slot is a position in one unrolled iteration.
+const UNROLL: usize = 4;
 
-/// The most elements in an array that a scatter makes a copy of for each turn, and in one that is so
-/// small that any index is crowded, and twice the copies stay in L1.
+/// The most elements in an array that a scatter privatises, with a copy for each slot.
 const COPIED: usize = 1024;
+/// The most in an array so small that every index is hot, and twice as many copies stay in L1.
 const FEW: usize = 128;
 /// The elements between copies: a line, which keeps them out of one cache set.
 const GAP: usize = 8;
@@ -43,8 +43,8 @@ pub struct Runs {
 /// unless this only reads, reads it. The other pointers are valid for their lengths.
 pub type Loop = unsafe fn(&Runs) -> bool;
 
-/// Calls `visit(turn, element of the array if any, value)` on each element, and says if any had none.
-/// Neighbouring runs have different turns, which are below `N`.
+/// Calls `visit(slot, element of the array if any, value)` on each element, and says if any had none.
+/// Neighbouring runs have different slots, which are below `N`.
 ///
 /// # Safety
 /// The contract of [`Loop`].
@@ -65,11 +65,11 @@ unsafe fn each<T, V, const N: usize>(
     let indices = unsafe { slice::from_raw_parts(runs.indices, runs.count) };
     macro_rules! visit_runs {
         ($len:expr, $jump:expr, $start:expr, $unrolled:literal) => {{
-            let whole = |turn: usize, run: usize, index: i64| {
+            let whole = |slot: usize, run: usize, index: i64| {
                 let first = array.wrapping_offset($start(run) + index as isize * $jump);
                 for at in 0..$len {
                     visit(
-                        turn,
+                        slot,
                         Some(first.wrapping_add(at)),
                         values.wrapping_add(run * $len + at),
                     );
@@ -77,13 +77,13 @@ unsafe fn each<T, V, const N: usize>(
             };
             let (mut run, mut missed) = (0, false);
             // Leaving the loop for a bad index keeps all that it needs in registers.
-            'valid: for turns in indices.as_chunks::<N>().0.iter().filter(|_| $unrolled) {
-                for (turn, &index) in turns.iter().enumerate() {
+            'valid: for unrolled in indices.as_chunks::<N>().0.iter().filter(|_| $unrolled) {
+                for (slot, &index) in unrolled.iter().enumerate() {
                     if !is_valid(index, size) {
-                        run += turn;
+                        run += slot;
                         break 'valid;
                     }
-                    whole(turn, run + turn, index);
+                    whole(slot, run + slot, index);
                 }
                 run += N;
             }
@@ -104,27 +104,36 @@ unsafe fn each<T, V, const N: usize>(
         (1, 1, true) => visit_runs!(1, 1, |_| 0, true),
         (1, _, true) => visit_runs!(1, jump, |_| 0, true),
         (1, _, false) => visit_runs!(1, jump, start, true),
-        (.., none) => visit_runs!(len, jump, |run| if none { 0 } else { start(run) }, false),
+        // Single elements gain nothing from wider vectors, so only this is compiled for each level.
+        (.., none) => {
+            vectorized!(visit_runs!(
+                len,
+                jump,
+                |run| if none { 0 } else { start(run) },
+                false
+            ))
+        }
     }
 }
 
 /// Reads the runs into the values, with zeros for an index that is not valid.
 pub fn gather(size: usize) -> Loop {
-    // SAFETY: `each` passes only pointers that `Loop`'s caller vouches for.
-    by_size!(size, T => |runs| vectorized!(unsafe {
-        each::<T, T, TURNS>(runs, |_, element, value| *value = element.map_or(0, |element| *element))
-    }))
+    // SAFETY: `each` passes only pointers that `Loop`'s caller guarantees.
+    by_size!(size, T => |runs| unsafe {
+        each::<T, T, UNROLL>(runs, |_, element, value| *value = element.map_or(0, |element| *element))
+    })
 }
 
 /// Writes the values to the runs.
 pub fn put(size: usize) -> Loop {
-    // SAFETY: as in `gather`.
-    by_size!(size, T => |runs| vectorized!(unsafe {
-        each::<T, T, TURNS>(runs, |_, element, value| if let Some(element) = element { *element = *value })
-    }))
+    // SAFETY: `each` passes only pointers that `Loop`'s caller guarantees.
+    by_size!(size, T => |runs| unsafe {
+        each::<T, T, UNROLL>(runs, |_, element, value| if let Some(element) = element { *element = *value })
+    })
 }
 
 /// Adds values to runs of `f64` or `i64`, if there is a loop that widens them to that.
+#[inline(never)] // Or the loops would be compiled in the caller's crate, perhaps unoptimised.
 pub fn scatter_add(values: DType, totals: DType) -> Option<Loop> {
     Some(match (values, totals) {
         (DType::F32, DType::F64) => scatter::<f32, f64>,
@@ -140,42 +149,43 @@ pub fn scatter_add(values: DType, totals: DType) -> Option<Loop> {
 unsafe fn scatter<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bool {
     let is_plain = runs.len == 1 && runs.jump == 1 && runs.starts.is_null();
     let is_small = is_plain && runs.size as usize <= (runs.count / 16).min(COPIED);
-    // SAFETY: the caller's promise, and the runs are as `scatter_to_copies` needs.
+    // SAFETY: the caller guarantees valid runs, and `is_small` is what `scatter_to_copies` adds to that.
     unsafe {
         if is_small && runs.size as usize <= FEW {
-            return scatter_to_copies::<V, T, { 2 * TURNS }, { FEW + GAP }>(runs);
+            return scatter_to_copies::<V, T, { 2 * UNROLL }, { FEW + GAP }>(runs);
         }
-        if is_small && vectorized!(crowded_index(runs)).is_some() {
-            return scatter_to_copies::<V, T, TURNS, { COPIED + GAP }>(runs);
+        if is_small && hot_index(runs).is_some() {
+            return scatter_to_copies::<V, T, UNROLL, { COPIED + GAP }>(runs);
         }
     }
-    // SAFETY: as in `gather`; `crowded` is one such pointer, and `lanes` are this call's own.
-    vectorized!(unsafe {
+    // SAFETY: `each` passes only pointers that the caller guarantees, `hot` is the element of a
+    // valid index, and `lanes` is local.
+    unsafe {
         let add_to = |element: *mut T, value: T| *element = add(*element, value);
-        let Some(crowded) = crowded_index(runs) else {
-            return each::<T, V, TURNS>(runs, |_, element, value| {
+        let Some(hot) = hot_index(runs) else {
+            return each::<T, V, UNROLL>(runs, |_, element, value| {
                 element
                     .into_iter()
                     .for_each(|element| add_to(element, (*value).into()))
             });
         };
-        // Each addition there would wait for the last, so those values are summed apart, in lanes.
-        let crowded = runs.array.cast::<T>().offset(crowded as isize * runs.jump);
-        let mut lanes = [T::default().negated(); TURNS];
-        // Hidden, or the compiler would keep the lanes in registers, and branch to reach them.
-        let apart = core::hint::black_box(lanes.as_mut_ptr());
-        let missed = each::<T, V, TURNS>(runs, |turn, element, value| {
-            let place = |element| select(element == crowded, apart.add(turn), element);
+        // Each addition there would wait for the last, so those values go to separate accumulators.
+        let hot = runs.array.cast::<T>().offset(hot as isize * runs.jump);
+        let mut lanes = [T::default().negated(); UNROLL];
+        // Without `black_box` the compiler would keep the lanes in registers, and branch to reach them.
+        let private = core::hint::black_box(lanes.as_mut_ptr());
+        let missed = each::<T, V, UNROLL>(runs, |slot, element, value| {
+            let place = |element| select(element == hot, private.add(slot), element);
             element
                 .into_iter()
                 .for_each(|element| add_to(place(element), (*value).into()));
         });
-        lanes.into_iter().for_each(|lane| add_to(crowded, lane));
+        lanes.into_iter().for_each(|lane| add_to(hot, lane));
         missed
-    })
+    }
 }
 
-/// Each of `N` turns adds to a copy of the array, so that an addition seldom waits for one before it.
+/// Each of `N` slots adds to a copy of the array, so that an addition seldom waits on store forwarding.
 ///
 /// # Safety
 /// The contract of [`Loop`], for single values and a contiguous array of at most `PITCH` elements.
@@ -190,20 +200,20 @@ unsafe fn scatter_to_copies<
 ) -> bool {
     let mut copies = MaybeUninit::<[[T; PITCH]; N]>::uninit();
     let (copies, size) = (copies.as_mut_ptr().cast::<T>(), runs.size as usize);
-    // SAFETY: the caller's promise. The first `size` elements of each copy are set, then used.
-    vectorized!(unsafe {
+    // SAFETY: the caller guarantees valid runs, and `size <= PITCH`. The first `size` elements of each copy are set, then used.
+    unsafe {
         for at in 0..size {
-            (0..N).for_each(|turn| copies.add(turn * PITCH + at).write(T::default().negated()));
+            (0..N).for_each(|slot| copies.add(slot * PITCH + at).write(T::default().negated()));
         }
-        let apart = Runs {
+        let private = Runs {
             array: copies.cast(),
             jump: 1,
             starts: core::ptr::null(),
             len: 1,
             ..*runs
         };
-        let missed = each::<T, V, N>(&apart, |turn, element, value| {
-            if let Some(element) = element.map(|element| element.add(turn * PITCH)) {
+        let missed = each::<T, V, N>(&private, |slot, element, value| {
+            if let Some(element) = element.map(|element| element.add(slot * PITCH)) {
                 *element = add(*element, (*value).into());
             }
         });
@@ -211,20 +221,20 @@ unsafe fn scatter_to_copies<
             .iter_mut()
             .enumerate()
         {
-            *total = (0..N).fold(*total, |total, turn| {
-                add(total, *copies.add(turn * PITCH + at))
+            *total = (0..N).fold(*total, |total, slot| {
+                add(total, *copies.add(slot * PITCH + at))
             });
         }
         missed
-    })
+    }
 }
 
 /// A valid index that a quarter of a sample of single values go to.
 ///
 /// # Safety
 /// The contract of [`Loop`].
-#[inline(always)]
-unsafe fn crowded_index(runs: &Runs) -> Option<i64> {
+#[inline(never)]
+unsafe fn hot_index(runs: &Runs) -> Option<i64> {
     const SAMPLE: usize = 32;
     // SAFETY: there is an index for each run.
     let indices = unsafe { slice::from_raw_parts(runs.indices, runs.count) };
@@ -232,14 +242,17 @@ unsafe fn crowded_index(runs: &Runs) -> Option<i64> {
         .first_chunk::<SAMPLE>()
         .filter(|_| runs.len == 1 && runs.starts.is_null())?;
     // More candidates pay only where there are many values.
-    for &index in &sample[..if indices.len() < 4096 { 4 } else { 12 }] {
-        let mut count = 0;
-        for &other in sample {
-            count += usize::from(other == index);
+    let candidates = &sample[..if indices.len() < 4096 { 4 } else { 12 }];
+    vectorized!({
+        for &index in candidates {
+            let mut count = 0;
+            for &other in sample {
+                count += usize::from(other == index);
+            }
+            if count >= SAMPLE / 4 && is_valid(index, runs.size) {
+                return Some(index);
+            }
         }
-        if count >= SAMPLE / 4 && is_valid(index, runs.size) {
-            return Some(index);
-        }
-    }
-    None
+        None
+    })
 }

@@ -20,7 +20,7 @@ macro_rules! by_type {
 /// Evaluates `$body` with `$T` standing for the unsigned integer of `$size` bytes.
 macro_rules! by_size {
     ($size:expr, $T:ident => $body:expr) => {
-        by_size!(@match $size, $T, $body; 1 u8, 2 u16, 4 u32, _ u64)
+        by_size!(@match $size, $T, $body; 1 u8, 2 u16, 4 u32, 8 u64)
     };
     (@match $size:expr, $T:ident, $body:expr; $($pattern:tt $type:ty),*) => {
         match $size {
@@ -28,47 +28,61 @@ macro_rules! by_size {
                 type $T = $type;
                 $body
             })*
+            other => unreachable!("no element has {other} bytes"),
         }
     };
 }
 
 /// Runs `$body`, inlined whole into a function compiled for the SIMD level in use, which `$simd` names.
+///
+/// With `else`, x86-64's baseline level runs that expression instead, which saves a third of the build time.
 macro_rules! vectorized {
-    ($simd:ident => $body:expr) => {
+    ($simd:ident => $body:expr, else $baseline:expr) => {
         cfg_select! {
-            // The levels between the baseline and AVX2 would take longer to compile than they save.
-            target_arch = "x86_64" => { match *$crate::LEVEL {
+            target_arch = "x86_64" => { match $crate::level::current() {
                 fearless_simd::Level::Avx2($simd) => vectorized!(@at $simd, $body),
                 fearless_simd::Level::Avx512($simd) => vectorized!(@at $simd, $body),
-                _ => $crate::baseline(#[inline(always)] move |$simd| $body),
+                _ => $baseline,
             } }
-            _ => { fearless_simd::dispatch!(*$crate::LEVEL, $simd => $body) }
+            _ => { fearless_simd::dispatch!($crate::level::current(), $simd => $body) }
         }
     };
     (@at $simd:ident, $body:expr) => {
         fearless_simd::Simd::vectorize($simd, #[inline(always)] move || $body)
     };
-    ($body:expr) => {
-        vectorized!(_simd => $body)
+    ($simd:ident => $body:expr) => {
+        vectorized!($simd => $body, else $crate::level::baseline(#[inline(always)] move |$simd| $body))
+    };
+    ($body:expr $(, else $baseline:expr)?) => {
+        vectorized!(_simd => $body $(, else $baseline)?)
     };
 }
 
-#[macro_use]
-mod blocks;
 mod column_sums;
 mod columns;
 pub mod copy;
 pub mod fold;
 pub mod indexed;
+mod level;
 pub mod map;
 pub mod memory;
+mod rows;
 mod stretch;
 mod totals;
-mod transpose;
+pub mod transpose;
 mod vectors;
 
-use fearless_simd::Level;
-use std::sync::LazyLock;
+#[cfg(target_arch = "x86_64")]
+pub use level::x86_vector_bytes;
+pub use level::{invalid_level, level_name};
+
+/// Whether machine code is generated on this target. It is only where a system that refuses
+/// executable memory returns an error: macOS's hardened runtime and OpenBSD's `pledge` kill instead.
+pub const HAS_JIT: bool = cfg!(all(
+    target_arch = "x86_64",
+    any(target_os = "linux", target_os = "freebsd", windows),
+    not(miri)
+));
 
 /// Addresses that [`Place`]s are measured from.
 pub type Bases = *const usize;
@@ -89,47 +103,7 @@ impl Place {
     /// `bases` has this base.
     #[inline(always)]
     pub unsafe fn address(&self, bases: Bases) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that this base is in the table.
         unsafe { *bases.add(self.base) }.wrapping_add(self.offset) as *mut u8
     }
-}
-
-/// The best level the processor has, or the one that `EVENKEEL_SIMD` caps it at.
-static LEVEL: LazyLock<Level> = LazyLock::new(|| {
-    let best = Level::new();
-    match std::env::var("EVENKEEL_SIMD").as_deref() {
-        Ok("baseline") => Level::baseline(),
-        #[cfg(target_arch = "x86_64")]
-        Ok("avx2") => best.as_avx2().map_or(best, Level::Avx2),
-        _ => best,
-    }
-});
-
-/// The name of the SIMD level in use.
-pub fn level_name() -> &'static str {
-    match *LEVEL {
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx512(_) => "avx512",
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx2(_) => "avx2",
-        _ if cfg!(target_arch = "aarch64") => "neon",
-        _ => "baseline",
-    }
-}
-
-/// The bytes of a vector, if the level in use is AVX2 or AVX-512.
-#[cfg(target_arch = "x86_64")]
-pub fn x86_vector_bytes() -> Option<usize> {
-    match *LEVEL {
-        Level::Avx512(_) => Some(64),
-        Level::Avx2(_) => Some(32),
-        _ => None,
-    }
-}
-
-/// Out of line, so that the other levels do not pay for its stack frame.
-#[cfg(target_arch = "x86_64")]
-#[inline(never)]
-fn baseline<R>(body: impl FnOnce(fearless_simd::Sse2) -> R) -> R {
-    body(Level::baseline().as_sse2().expect("SSE2 is part of x86-64"))
 }

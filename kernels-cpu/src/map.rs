@@ -1,9 +1,13 @@
 //! The loops of each element-wise function.
 
-use crate::{Bases, Place};
+use crate::rows::{Form, ScalarFunction, block_sizes, run};
+use crate::{Bases, HAS_JIT, Place};
+use core::marker::PhantomData;
+use evenkeel_ir::DType::{Bf16, Bool, F16, F32, F64, I32, I64, U8, U32};
 use evenkeel_ir::{Function, Op};
 use evenkeel_kernels::cast::Cast;
-use evenkeel_kernels::{DType, Typed, random, scalar};
+use evenkeel_kernels::real::Real;
+use evenkeel_kernels::{DType, Typed, half, random, scalar};
 
 /// The most places that a loop has.
 pub const PLACES: usize = 10;
@@ -11,7 +15,7 @@ pub const PLACES: usize = 10;
 /// The operands of a [`Loop`]: its results, and then its inputs in order.
 #[derive(Clone, Copy)]
 pub struct Operands {
-    /// Where each starts. Those past the function's arity are ignored.
+    /// Where each starts. Those past the function's arity are not read, but must name a valid base.
     pub places: [Place; PLACES],
     /// The bytes from one row of each to the next.
     pub pitches: [isize; PLACES],
@@ -32,90 +36,196 @@ pub type Loop = unsafe fn(&Operands, Bases);
 /// of for each row, and keeps in a register. Those with more splats come later.
 pub type Loops = &'static [(u8, Loop)];
 
-impl Operands {
-    /// Calls `row` with the start of each row of the first `N` places.
-    ///
-    /// # Safety
-    /// `bases` has the base of each of those.
-    #[inline(always)]
-    pub(crate) unsafe fn each_row<const N: usize>(&self, bases: Bases, row: impl Fn([*mut u8; N])) {
-        let (mut starts, pitches) = ([core::ptr::null_mut(); N], self.pitches);
-        for (start, place) in starts.iter_mut().zip(&self.places) {
-            // SAFETY: the caller's promise.
-            *start = unsafe { place.address(bases) };
+/// The greatest cost of a function with a short body. Unrolling and splats pay only in those.
+const SHORT: u32 = 10;
+
+/// Whether generated code normally runs in place of a function's loops. This only chooses their
+/// [`Form`]: every function has loops, and a test in the JIT checks that this is never optimistic.
+pub const fn is_generated(function: Function) -> bool {
+    HAS_JIT
+        && match function {
+            Function::Listed(
+                Op::pow | Op::shl | Op::shr | Op::safe_div_trunc | Op::safe_rem,
+                _,
+            )
+            | Function::Uniform(_)
+            | Function::Normal(_) => false,
+            Function::Listed(_, dtype) | Function::Select(dtype) => dtype.size() >= 4,
+            Function::Cast(from, to) => matches!(
+                (from, to),
+                (F32 | F64 | I32 | I64 | U32, Bool)
+                    | (I32 | U8, F32 | F64 | I32 | I64)
+                    | (I32 | U32, U8 | I64)
+                    | (F32, F64 | F16 | Bf16)
+                    | (F64 | F16 | Bf16, F32)
+            ),
         }
-        for _ in 0..self.rows {
-            row(starts);
-            for index in 0..N {
-                starts[index] = starts[index].wrapping_offset(pitches[index]);
-            }
+}
+
+const fn form(function: Function) -> Form {
+    let is_long = match function {
+        // These take many instructions without AVX-512.
+        Function::Cast(from, to) => {
+            matches!((from, to), (F16, _) | (_, F16 | Bf16))
+                || from.is_float() != to.is_float() && (from.is_float() || from.size() == 8)
         }
+        _ => function.cost() > SHORT,
+    };
+    match (is_generated(function), is_long) {
+        (true, _) => Form::Fallback,
+        (false, true) => Form::Long,
+        (false, false) => Form::Unrolled,
     }
 }
 
-/// The greatest cost of a function whose loops have a short body. Splats pay only in those.
-const SHORT: u32 = 10;
+/// A function that gives the same bits as another, so that the two can share their loops.
+const fn shared(function: Function) -> Function {
+    use Function::{Cast, Listed};
+    match function {
+        // Wrapping arithmetic and equality ignore the sign.
+        Listed(op @ (Op::add | Op::sub | Op::mul | Op::neg | Op::square), U32)
+        | Listed(op @ (Op::and | Op::or | Op::xor | Op::not | Op::equal | Op::not_equal), U32) => {
+            Listed(op, I32)
+        }
+        Listed(Op::floor | Op::ceil | Op::round, dtype) if !dtype.is_float() => {
+            shared(Cast(dtype, dtype))
+        }
+        // A `bool` is a byte that is 0 or 1.
+        Listed(op, Bool) if !matches!(op, Op::not) => Listed(op, U8),
+        Cast(Bool, to) => shared(Cast(U8, to)),
+        Cast(U32, to @ (I32 | U32 | U8 | Bool)) => shared(Cast(I32, to)),
+        Cast(from, U32) if !from.is_float() => Cast(from, I32),
+        other => other,
+    }
+}
 
-/// The loops of a listed operation.
-macro_rules! listed_loops {
-    ($name:ident($x:ident) -> $output:ident, $cost:literal) => {
-        listed_loops!([0] $name($x) -> $output, $cost)
-    };
-    ($name:ident($x:ident, $y:ident) -> $output:ident, $cost:literal) => {
-        if const { $cost <= SHORT } {
-            listed_loops!([0 0b01 0b10] $name($x, $y) -> $output, $cost)
+/// Whether a function has loops of its own, which it does unless [`shared`] gives another.
+const fn is_own(function: Function) -> bool {
+    match (function, shared(function)) {
+        (Function::Listed(_, a), Function::Listed(_, b)) => a as u8 == b as u8,
+        (Function::Cast(a, c), Function::Cast(b, d)) => a as u8 == b as u8 && c as u8 == d as u8,
+        _ => false,
+    }
+}
+
+/// The [`Loops`] of a [`ScalarFunction`], for each of some sets of splats.
+macro_rules! loops {
+    ($function:ty, [$($splats:literal)*]) => {{
+        const SIZES: (usize, usize) = block_sizes::<$function>();
+        &[$(($splats, run::<$function, $splats, { SIZES.0 }, { SIZES.1 }>)),*]
+    }};
+}
+
+/// The same if the function is unrolled, and otherwise one loop with no splats.
+macro_rules! loops_by_form {
+    ($function:ty, $splats:tt) => {
+        if const { matches!(<$function>::FORM, Form::Unrolled) } {
+            loops!($function, $splats)
         } else {
-            listed_loops!([0] $name($x, $y) -> $output, $cost)
+            loops!($function, [0])
         }
     };
-    ($name:ident($x:ident, $y:ident, $z:ident) -> $output:ident, $cost:literal) => {
-        listed_loops!([0 0b100 0b110] $name($x, $y, $z) -> $output, $cost)
+}
+
+/// The loops of a listed operation, with the splats that are common for its number of operands.
+macro_rules! listed_loops {
+    ($function:ty, $x:ident) => { loops!($function, [0]) };
+    ($function:ty, $x:ident $y:ident) => { loops_by_form!($function, [0 0b01 0b10]) };
+    ($function:ty, $x:ident $y:ident $z:ident) => { loops_by_form!($function, [0 0b100 0b110]) };
+    ($function:ty, $($operand:ident)*) => { loops_by_form!($function, [0 0b1110]) };
+}
+
+/// The listed operation whose discriminant is `OP`, on operands of type `T`.
+struct Listed<const OP: usize, T>(PhantomData<T>);
+
+macro_rules! impl_listed {
+    ($name:ident $inputs:tt $output:ident; $($variant:ident $type:ty),*) => {
+        $(impl_listed!(@one $name $inputs $output $variant $type);)*
     };
-    ($name:ident($($input:ident),*) -> $output:ident, $cost:literal) => {
-        listed_loops!([0 0b1110] $name($($input),*) -> $output, $cost)
+    (@one $name:ident ($($input:ident),*) $output:ident $variant:ident $type:ty) => {
+        const _: () = {
+            type T = $type;
+            impl ScalarFunction for Listed<{ Op::$name as usize }, T> {
+                type Inputs = ($(impl_listed!(@type $input),)*);
+                type Output = $output;
+                const FORM: Form = form(Function::Listed(Op::$name, $variant));
+
+                #[inline(always)]
+                fn apply(($($input,)*): Self::Inputs) -> $output {
+                    scalar::$name($($input),*)
+                }
+            }
+        };
     };
-    ($splats:tt $name:ident($($input:ident),*) -> $output:ident, $cost:literal) => {
-        tile_loops!($splats long: $cost > SHORT, |$($input: T),*| -> $output { scalar::$name($($input),*) })
-    };
+    (@type $input:ident) => { T };
 }
 
 macro_rules! define_listed {
     ($($(#[$doc:meta])* $kind:ident $name:ident($($input:ident),*): $class:ident -> $output:ident, $cost:literal;)*) => {
+        $(evenkeel_kernels::with_class!($class, impl_listed!($name ($($input),*) $output));)*
+
         fn listed(op: Op, dtype: DType) -> Loops {
             match op {
-                $(Op::$name => by_type!($class, dtype, T => listed_loops!($name($($input),*) -> $output, $cost))),*
+                $(Op::$name => by_type!($class, dtype, T => {
+                    if const { !is_own(Function::Listed(Op::$name, T::DTYPE)) } {
+                        return of(shared(Function::Listed(op, dtype)));
+                    }
+                    listed_loops!(Listed<{ Op::$name as usize }, T>, $($input)*)
+                })),*
             }
         }
     };
 }
 evenkeel_kernels::operations!(define_listed);
 
-/// Whether a cast takes many instructions without AVX-512.
-const fn is_long_cast(from: DType, to: DType) -> bool {
-    matches!((from, to), (DType::F16, _) | (_, DType::F16 | DType::Bf16))
-        || from.is_float() != to.is_float() && (from.is_float() || from.size() == 8)
+/// Defines a [`ScalarFunction`] that is not in the list of operations.
+macro_rules! scalar_functions {
+    ($($name:ident<$($generic:ident),*> [$($bounds:tt)*] $form:expr, |$($input:ident: $type:ty),*| -> $output:ty $body:block)*) => {$(
+        struct $name<$($generic),*>(PhantomData<($($generic,)*)>);
+
+        impl<$($generic: Typed),*> ScalarFunction for $name<$($generic),*> where $($bounds)* {
+            type Inputs = ($($type,)*);
+            type Output = $output;
+            const FORM: Form = $form;
+
+            #[inline(always)]
+            fn apply(($($input,)*): Self::Inputs) -> $output $body
+        }
+    )*};
+}
+scalar_functions! {
+    Select<T> [] form(Function::Select(T::DTYPE)),
+        |mask: u8, x: T, y: T| -> T { scalar::select(mask != 0, x, y) }
+    Convert<T, U> [T: Cast<U>] form(Function::Cast(T::DTYPE, U::DTYPE)),
+        |x: T| -> U { Cast::cast(x) }
+    Uniform<T> [T: Real] Form::Long, |index: i64, seed: i64| -> T { random::uniform(index, seed) }
+    Normal<T> [T: Real] Form::Long, |index: i64, seed: i64| -> T { random::normal(index, seed) }
+    Bound<> [] Form::Unrolled, |index: i64, size: i64| -> i64 { scalar::bound(index, size) }
 }
 
 /// The loops of a function.
 pub fn of(function: Function) -> Loops {
     match function {
         Function::Listed(op, dtype) => listed(op, dtype),
-        Function::Select(dtype) => by_size!(dtype.size(), T => {
-            tile_loops!([0 0b010 0b100 0b110] |mask: u8, x: T, y: T| -> T { scalar::select(mask != 0, x, y) })
-        }),
+        Function::Select(dtype) => match dtype.size() {
+            1 => loops_by_form!(Select<u8>, [0 0b010 0b100 0b110]),
+            2 => loops_by_form!(Select<half::F16>, [0 0b010 0b100 0b110]),
+            4 => loops_by_form!(Select<i32>, [0 0b010 0b100 0b110]),
+            8 => loops_by_form!(Select<i64>, [0 0b010 0b100 0b110]),
+            size => unreachable!("no element has {size} bytes"),
+        },
         Function::Cast(from, to) => by_type!(Stored, from, T => by_type!(Stored, to, U => {
-            tile_loops!([0] long: is_long_cast(T::DTYPE, U::DTYPE), |x: T| -> U { Cast::<U>::cast(x) })
+            if const { !is_own(Function::Cast(T::DTYPE, U::DTYPE)) } {
+                return of(shared(function));
+            }
+            loops!(Convert<T, U>, [0])
         })),
-        Function::Uniform(dtype) => by_type!(Float, dtype, T => {
-            tile_loops!([0b10] long: true, |index: i64, seed: i64| -> T { random::uniform(index, seed) })
-        }),
-        Function::Normal(dtype) => by_type!(Float, dtype, T => {
-            tile_loops!([0b10] long: true, |index: i64, seed: i64| -> T { random::normal(index, seed) })
-        }),
+        Function::Uniform(dtype) => by_type!(Float, dtype, T => loops!(Uniform<T>, [0b10])),
+        Function::Normal(dtype) => by_type!(Float, dtype, T => loops!(Normal<T>, [0b10])),
     }
 }
 
 /// The loops of [`scalar::bound`].
 pub fn bound() -> Loops {
-    tile_loops!([0b10] |index: i64, size: i64| -> i64 { scalar::bound(index, size) })
+    loops!(Bound, [0b10])
 }

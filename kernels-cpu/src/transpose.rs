@@ -1,6 +1,6 @@
 //! Transposes a plane in vector registers.
 
-use crate::copy::Axis;
+use crate::copy::{Axis, strided};
 use crate::memory::{LINE, prefetch};
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x32, u16x8, u16x16, u32x4, u32x8, u64x2, u64x4};
@@ -20,7 +20,7 @@ macro_rules! impl_block {
             #[inline(always)]
             unsafe fn transpose(simd: impl Simd, from: (*const Self, isize), to: (*mut Self, isize)) {
                 const SIDE: usize = <$type>::SIDE;
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller guarantees that `from` has `2 * SIDE` rows.
                 let load = |row: usize| $half::load_array(simd, unsafe { *from.0.offset(row as isize * from.1).cast() });
                 let mut rows = [$whole::splat(simd, 0); SIDE];
                 for (index, row) in rows.iter_mut().enumerate() {
@@ -44,7 +44,7 @@ macro_rules! impl_block {
                     }
                 }
                 for (index, row) in rows.into_iter().enumerate() {
-                    // SAFETY: the caller's promise.
+                    // SAFETY: the caller guarantees that `to` has `SIDE` rows.
                     unsafe { to.0.offset(index as isize * to.1).cast::<[Self; 2 * SIDE]>().write(*row) };
                 }
             }
@@ -59,11 +59,11 @@ impl_block! {
 }
 
 /// Rows that are contiguous in the destination, and columns that are in the source. There are at
-/// least a block's rows and two blocks' columns, and the last block along each goes back over others.
+/// least a block's rows and two blocks' columns, and the last block along each overlaps earlier ones.
 pub(crate) unsafe fn transpose<T: Block>(
     from: *const u8,
     to: *mut u8,
-    &[rows, columns]: &[Axis; 2],
+    axes @ &[rows, columns]: &[Axis; 2],
 ) {
     let (from, to) = (from.cast::<T>(), to.cast::<T>());
     // SAFETY: each block is in the plane, and `lines` runs only with AVX-512.
@@ -75,13 +75,18 @@ pub(crate) unsafe fn transpose<T: Block>(
             && rows.extent.min(columns.extent) >= LINE / size_of::<T>()
         {
             return each_block((from, to), [rows, columns], [LINE / size_of::<T>(); 2], #[inline(always)] |from, to| {
-                lines((from, columns.from), (to, rows.to))
+                match const { size_of::<T>() == 4 } {
+                    true => lines::<T, 16>((from, columns.from), (to, rows.to)),
+                    false => lines::<T, 8>((from, columns.from), (to, rows.to)),
+                }
             });
         }
         each_block((from, to), [rows, columns], [T::SIDE, 2 * T::SIDE], #[inline(always)] |from, to| {
             T::transpose(simd, (from, columns.from), (to, rows.to))
         })
-    })
+    },
+    // SAFETY: `strided` has this function's contract, for any strides.
+    else unsafe { strided::<T>(from.cast(), to.cast(), axes) })
 }
 
 /// Calls `copy` with the start of each block of so many rows and columns, in the source and the destination.
@@ -92,15 +97,15 @@ fn each_block<T>(
     [height, band]: [usize; 2],
     copy: impl Fn(*const T, *mut T),
 ) {
-    /// Columns this long are likely from memory, where the processor is slow to follow so many.
-    const FETCHED: usize = 4 * LINE;
+    /// Columns this long are likely from memory, and are too many streams for the hardware prefetcher.
+    const PREFETCHED: usize = 4 * LINE;
     let source = |row: usize, column: usize| {
         from.wrapping_add(row)
             .wrapping_offset(column as isize * columns.from)
     };
     for column in (0..columns.extent).step_by(band) {
         let column = column.min(columns.extent - band);
-        if rows.extent * size_of::<T>() >= FETCHED {
+        if rows.extent * size_of::<T>() >= PREFETCHED {
             for ahead in column + 32..column + 32 + band {
                 (0..rows.extent)
                     .step_by(LINE / size_of::<T>())
@@ -118,65 +123,85 @@ fn each_block<T>(
     }
 }
 
-/// Transposes a square whose rows are lines: first within each 16 bytes, which is quicker, and then across.
+/// A pair of AVX-512 shuffles, which mix two registers into two.
+#[derive(Clone, Copy)]
+pub enum Shuffle {
+    /// `vunpcklps` and `vunpckhps`: interleaves 4-byte elements, within each 16-byte lane.
+    Unpack32,
+    /// `vunpcklpd` and `vunpckhpd`: the same for 8-byte elements.
+    Unpack64,
+    /// `vshuff32x4` with [`EVEN_LANES`] and with [`ODD_LANES`].
+    Lanes,
+}
+
+/// The immediate of `vshuff32x4` that takes the even 16-byte lanes of both operands.
+pub const EVEN_LANES: i32 = 0x88;
+/// The one that takes the odd lanes.
+pub const ODD_LANES: i32 = 0xdd;
+
+/// The shuffle network that transposes a tile of 16 or 8 rows, each a 64-byte register.
+///
+/// `R` is a vector for the loops here, and a register's name for generated code.
+#[inline(always)]
+pub fn register_tile<R: Copy, const N: usize>(
+    mut rows: [R; N],
+    mut shuffle: impl FnMut(Shuffle, R, R) -> (R, R),
+) -> [R; N] {
+    let mut round = {
+        #[inline(always)]
+        |kind: Shuffle, distance: usize| {
+            for pair in 0..N / 2 {
+                let row = pair / distance * 2 * distance + pair % distance;
+                (rows[row], rows[row + distance]) = shuffle(kind, rows[row], rows[row + distance]);
+            }
+        }
+    };
+    if N == 16 {
+        round(Shuffle::Unpack32, 1);
+    }
+    round(Shuffle::Unpack64, N / 8);
+    round(Shuffle::Lanes, N / 4);
+    round(Shuffle::Lanes, N / 2);
+    if N == 16 {
+        // The two unpacking rounds leave the middle two of every four rows exchanged.
+        for group in 0..N / 4 {
+            rows.swap(4 * group + 1, 4 * group + 2);
+        }
+    }
+    rows
+}
+
+/// Transposes a tile of `N` rows that are each a cache line.
 ///
 /// # Safety
-/// There is AVX-512, `T` has 4 or 8 bytes, and at their pitches both pointers reach such a square.
+/// The processor has AVX-512, and at their pitches both pointers reach such a tile.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-unsafe fn lines<T: Block>(from: (*const T, isize), to: (*mut T, isize)) {
+unsafe fn lines<T, const N: usize>(from: (*const T, isize), to: (*mut T, isize)) {
     use core::arch::x86_64::*;
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees AVX-512, and `N` rows of 64 bytes at each pointer.
     unsafe {
-        // Each quarter of the rows, with each of its squares of 16 bytes a side transposed.
-        let mut quarters = [[_mm512_setzero_ps(); 4]; 4];
-        for (quarter, rows) in quarters.iter_mut().enumerate() {
-            let row = |row: usize| from.0.offset((quarter * T::SIDE + row) as isize * from.1);
-            let (a, b) = (
-                _mm512_loadu_ps(row(0).cast()),
-                _mm512_loadu_ps(row(1).cast()),
-            );
-            if const { T::SIDE == 2 } {
-                (rows[0], rows[1]) = (
+        let mut rows = [_mm512_setzero_ps(); N];
+        for (index, row) in rows.iter_mut().enumerate() {
+            *row = _mm512_loadu_ps(from.0.offset(index as isize * from.1).cast());
+        }
+        let rows = register_tile(
+            rows,
+            #[inline(always)]
+            |kind, a, b| match kind {
+                Shuffle::Unpack32 => (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b)),
+                Shuffle::Unpack64 => (
                     _mm512_shuffle_ps::<0x44>(a, b),
                     _mm512_shuffle_ps::<0xee>(a, b),
-                );
-                continue;
-            }
-            let (c, d) = (
-                _mm512_loadu_ps(row(2).cast()),
-                _mm512_loadu_ps(row(3).cast()),
-            );
-            let (a, b) = (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
-            let (c, d) = (_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
-            (rows[0], rows[1]) = (
-                _mm512_shuffle_ps::<0x44>(a, c),
-                _mm512_shuffle_ps::<0xee>(a, c),
-            );
-            (rows[2], rows[3]) = (
-                _mm512_shuffle_ps::<0x44>(b, d),
-                _mm512_shuffle_ps::<0xee>(b, d),
-            );
-        }
-        let [first, second, third, fourth] = quarters;
-        for row in 0..T::SIDE {
-            let (a, b, c, d) = (first[row], second[row], third[row], fourth[row]);
-            let (a, b) = (
-                _mm512_shuffle_f32x4::<0x88>(a, b),
-                _mm512_shuffle_f32x4::<0xdd>(a, b),
-            );
-            let (c, d) = (
-                _mm512_shuffle_f32x4::<0x88>(c, d),
-                _mm512_shuffle_f32x4::<0xdd>(c, d),
-            );
-            let place = |quarter: usize| {
-                to.0.offset((quarter * T::SIDE + row) as isize * to.1)
-                    .cast()
-            };
-            _mm512_storeu_ps(place(0), _mm512_shuffle_f32x4::<0x88>(a, c));
-            _mm512_storeu_ps(place(1), _mm512_shuffle_f32x4::<0x88>(b, d));
-            _mm512_storeu_ps(place(2), _mm512_shuffle_f32x4::<0xdd>(a, c));
-            _mm512_storeu_ps(place(3), _mm512_shuffle_f32x4::<0xdd>(b, d));
+                ),
+                Shuffle::Lanes => (
+                    _mm512_shuffle_f32x4::<EVEN_LANES>(a, b),
+                    _mm512_shuffle_f32x4::<ODD_LANES>(a, b),
+                ),
+            },
+        );
+        for (index, row) in rows.iter().enumerate() {
+            _mm512_storeu_ps(to.0.offset(index as isize * to.1).cast(), *row);
         }
     }
 }

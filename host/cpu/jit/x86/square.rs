@@ -3,6 +3,7 @@
 use super::assembler::Assembler;
 use super::assembler::Operand::{Immediate, Memory, Register as In};
 use crate::cpu::jit::SQUARE;
+use evenkeel_simd::transpose::{EVEN_LANES, ODD_LANES, Shuffle, register_tile};
 use iced_x86::Mnemonic::*;
 use iced_x86::{MemoryOperand, Register};
 
@@ -17,7 +18,7 @@ pub(super) fn load(
 ) -> [usize; SQUARE] {
     let named = |number: usize| In(Register::ZMM0 + number as u32);
     let mut spare = super::section::vectors() - REGISTERS;
-    let mut lines: [usize; SQUARE] = std::array::from_fn(|line| spare + 1 + line);
+    let lines: [usize; SQUARE] = std::array::from_fn(|line| spare + 1 + line);
     for line in lines {
         assembler.emit(
             Vmovups,
@@ -25,26 +26,18 @@ pub(super) fn load(
         );
         assembler.emit(Add, &[In(pointer), Memory(pitch)]);
     }
-    // Each round mixes the lines that are some way apart: first within each 16 bytes, and then across.
-    for (apart, [first, second]) in [
-        (1, [(Vunpcklps, None), (Vunpckhps, None)]),
-        (2, [(Vunpcklpd, None), (Vunpckhpd, None)]),
-        (4, [(Vshuff32x4, Some(0x88)), (Vshuff32x4, Some(0xdd))]),
-        (8, [(Vshuff32x4, Some(0x88)), (Vshuff32x4, Some(0xdd))]),
-    ] {
-        for line in (0..SQUARE).filter(|line| line & apart == 0) {
-            let (a, b) = (lines[line], lines[line + apart]);
-            for (to, (mnemonic, immediate)) in [(spare, first), (b, second)] {
-                let operands: Vec<_> = [to, a, b]
-                    .map(named)
-                    .into_iter()
-                    .chain(immediate.map(Immediate))
-                    .collect();
-                assembler.emit(mnemonic, &operands);
-            }
-            (lines[line], spare) = (spare, a);
+    // A pair's first result goes to the spare register, and its first operand becomes the spare.
+    register_tile(lines, |shuffle, a, b| {
+        let instructions = match shuffle {
+            Shuffle::Unpack32 => [(Vunpcklps, None), (Vunpckhps, None)],
+            Shuffle::Unpack64 => [(Vunpcklpd, None), (Vunpckhpd, None)],
+            Shuffle::Lanes => [EVEN_LANES, ODD_LANES].map(|lanes| (Vshuff32x4, Some(lanes))),
+        };
+        for (to, (mnemonic, immediate)) in [spare, b].into_iter().zip(instructions) {
+            let mut operands = [to, a, b].map(named).to_vec();
+            operands.extend(immediate.map(Immediate));
+            assembler.emit(mnemonic, &operands);
         }
-    }
-    // The first two rounds leave the middle two of each four rows exchanged.
-    std::array::from_fn(|row| lines[row / 4 * 4 + [0, 2, 1, 3][row % 4]])
+        (std::mem::replace(&mut spare, a), b)
+    })
 }
