@@ -1,4 +1,4 @@
-//! The processors that no code is made for.
+//! The architectures that have no back end.
 
 use super::Recipe;
 use evenkeel_ir::Function;

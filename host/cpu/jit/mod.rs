@@ -1,12 +1,19 @@
 //! Machine code for a run of element-wise instructions, so that their values stay in registers.
 //!
-//! The scalar functions are not written again here: each is traced. Where there is no code, the
-//! instructions have loops of their own, which give the same bits.
+//! The scalar functions are not written again here: `trace` runs each on `symbols` to record a
+//! `graph`, and a back end, so far only `x86`, turns that into `code`. Where no code is generated,
+//! each instruction runs its precompiled loop, which gives the same bits.
 
 cfg_select! {
     target_arch = "x86_64" => {
+        mod code;
+        mod compiler;
+        mod graph;
+        mod symbols;
+        mod trace;
         mod x86;
-        pub(super) use x86::{Code, compile, lanes, supports};
+        pub(super) use code::Code;
+        pub(super) use compiler::{compile, lanes, supports};
     }
     _ => {
         mod elsewhere;
@@ -20,12 +27,12 @@ use smallvec::SmallVec;
 
 /// The most inputs of a loop. Its places are its results, its inputs, and room for spilled values.
 pub(super) const INPUTS: usize = PLACES - 2;
-/// The side of the squares that a loop transposes.
+/// The side of the register tiles that a loop transposes.
 pub(super) const SQUARE: usize = 16;
-/// The vectors in one turn of a loop.
+/// The vectors in one iteration of a loop.
 const BLOCK: usize = 4;
 
-/// All that a loop's code depends on, which is no size and no scalar's value.
+/// A loop's cache key: all that its code depends on, which is no size and no scalar's value.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Recipe {
     pub inputs: Vec<(DType, Role)>,
@@ -39,9 +46,9 @@ pub(super) struct Recipe {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Output {
     Stored,
-    /// They bypass the cache. Each row of them is whole lines.
+    /// Written by non-temporal stores. Each row is whole cache lines.
     Streamed,
-    /// Each row, a long batch of `f32`, is summed as a fold would attempt it. It is `stored` too, or not.
+    /// Each row, a long batch of `f32`, is summed in the order of the reduction's fast path. It is `stored` too, or not.
     Summed {
         stored: bool,
     },
@@ -57,7 +64,7 @@ pub(super) enum Value {
 /// How an input lies along a row.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Role {
-    /// Contiguous. It is asked for so many bytes ahead, unless that is 0. Each row has
+    /// Contiguous. It is prefetched so many bytes ahead, unless that is 0. Each row has
     /// other elements, unless `fixed`.
     Dense { ahead: usize, fixed: bool },
     /// The same `period` elements over and over: other ones in each row, unless `fixed`.
@@ -67,7 +74,7 @@ pub(super) enum Role {
     Transposed,
 }
 
-/// How a row is cut into vectors. The last goes back over others, so that none is partial.
+/// How a row is cut into vectors. The last overlaps the one before, so that none is partial.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Row {
     pub lanes: usize,
@@ -78,7 +85,7 @@ pub(super) struct Row {
 }
 
 impl Row {
-    /// That of `width` elements, with at most `lanes` to a vector.
+    /// A row of `width` elements, with at most `lanes` to a vector.
     pub fn new(width: usize, lanes: usize) -> Self {
         let lanes = lanes.min(1 << width.ilog2());
         let vectors = width.div_ceil(lanes);

@@ -1,18 +1,18 @@
-//! Lays out a loop's function: its constants, its pointers, and its loops over rows and blocks.
+//! Emits a loop's function: its constant pool, its prologue, and its loops over rows and blocks.
 
 use super::assembler::Assembler;
 use super::assembler::Operand::{Immediate, Memory, Register as In};
+use super::frame::{Frame, POINTERS, Position, SAVED, transposed};
 use super::is_avx512;
-use super::lower::{Body, Class, Index, Source};
-use super::{section, square, sum};
+use super::lower::{Body, Class, Source};
+use super::{registers, sum, transpose};
+use crate::cpu::jit::code::Image;
 use crate::cpu::jit::{BLOCK, Output, Recipe, Role, SQUARE};
 use evenkeel_simd::Place;
-use evenkeel_simd::map::{Operands, PLACES};
+use evenkeel_simd::map::Operands;
 use evenkeel_simd::memory::LINE;
 use iced_x86::Mnemonic::*;
-use iced_x86::Register::{
-    self, R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI,
-};
+use iced_x86::Register::{self, RAX, RCX, RDI, RDX, RSI};
 use iced_x86::{Code, MemoryOperand};
 use std::mem::offset_of;
 
@@ -27,37 +27,6 @@ const ROWS: Register = RCX;
 const AT: Register = RAX;
 const END: Register = RDX;
 const LAST: Register = RSI;
-/// The row of each place. The caller expects those from `SAVED` on to be as they were.
-const POINTERS: [Register; PLACES] = [R8, R9, R10, R11, RBX, RBP, R12, R13, R14, R15];
-const SAVED: usize = 4;
-
-pub(super) struct Image {
-    pub bytes: Vec<u8>,
-    /// Where the function starts.
-    pub entry: usize,
-    pub spill_bytes: usize,
-}
-
-/// A vector in a row: a register that counts elements, if any, and how many more.
-#[derive(Clone, Copy)]
-pub(super) struct Position(Register, usize);
-
-/// Where a function keeps things.
-pub(super) struct Frame<'a> {
-    recipe: &'a Recipe,
-    pub body: &'a Body,
-    /// How many of the first vector registers are for its values.
-    pub vectors: usize,
-    /// The invariants that stay in the first registers.
-    pub pinned: Vec<Index>,
-    /// The constants, which have a line each at the start of the image.
-    constants: Vec<Index>,
-    /// The splats that are not pinned, which have the first lines of the room to spill.
-    parked: Vec<Index>,
-    /// The vectors that are computed at once.
-    interleaved: usize,
-}
-
 fn field(offset: usize) -> MemoryOperand {
     MemoryOperand::with_base_displ(OPERANDS, offset as i64)
 }
@@ -87,14 +56,6 @@ fn point(assembler: &mut Assembler, place: usize) {
     );
 }
 
-/// Which input is transposed.
-fn transposed(recipe: &Recipe) -> Option<usize> {
-    recipe
-        .inputs
-        .iter()
-        .position(|input| input.1 == Role::Transposed)
-}
-
 /// `None` for a loop that sums or transposes, and would have to spill.
 pub(super) fn assemble(recipe: &Recipe, body: &Body) -> Option<Image> {
     let (frame, mut assembler) = (Frame::new(recipe, body), Assembler::new());
@@ -110,7 +71,7 @@ pub(super) fn assemble(recipe: &Recipe, body: &Body) -> Option<Image> {
     // Whether it needs a pointer to spill through is known only once it has been tried without.
     let mut spills = frame.function(&mut assembler, false);
     if spills > 0 {
-        if frame.vectors < section::vectors() {
+        if frame.vectors < registers::vectors() {
             return None;
         }
         assembler.bytes.truncate(entry);
@@ -123,136 +84,7 @@ pub(super) fn assemble(recipe: &Recipe, body: &Body) -> Option<Image> {
     })
 }
 
-impl<'a> Frame<'a> {
-    fn new(recipe: &'a Recipe, body: &'a Body) -> Self {
-        /// Registers for what an instruction brings from memory.
-        const SPARE: usize = 3;
-        let vectors = match recipe.output {
-            Output::Summed { .. } => section::vectors() - sum::REGISTERS,
-            _ if transposed(recipe).is_some() => section::vectors() - square::REGISTERS,
-            _ => section::vectors(),
-        };
-        let each = section::pressure(body);
-        let fits = |&count: &usize| count * each + SPARE <= vectors;
-        let interleaved = [BLOCK, BLOCK / 2]
-            .into_iter()
-            .find(fits)
-            .filter(|_| transposed(recipe).is_none())
-            .unwrap_or(1);
-        let with = |test: fn(Source) -> bool| -> Vec<Index> {
-            (0..body.values.len())
-                .filter(|&index| test(body.values[index].source))
-                .collect()
-        };
-        let splats = with(|source| matches!(source, Source::Splat(_)));
-        let constants = with(|source| matches!(source, Source::Constant(_)));
-        let room = vectors.saturating_sub(interleaved * each + SPARE);
-        Self {
-            recipe,
-            body,
-            vectors,
-            pinned: splats
-                .iter()
-                .chain(&constants)
-                .take(room)
-                .copied()
-                .collect(),
-            parked: splats.into_iter().skip(room).collect(),
-            constants,
-            interleaved,
-        }
-    }
-
-    fn bytes(&self, class: Class) -> usize {
-        match class {
-            Class::Lanes(size) => size * self.recipe.row.lanes,
-            Class::Mask => 2,
-        }
-    }
-
-    /// Whether an instruction would read no more than a vector of this class from memory.
-    pub fn fills_register(&self, class: Class) -> bool {
-        self.bytes(class) >= 16
-    }
-
-    pub fn register(&self, number: usize, class: Class) -> Register {
-        let first = match self.bytes(class) {
-            64 => Register::ZMM0,
-            32 => Register::YMM0,
-            _ => Register::XMM0,
-        };
-        first + number as u32
-    }
-
-    fn element(&self, place: usize, size: usize, Position(index, more): Position) -> MemoryOperand {
-        let scale = if index == Register::None {
-            1
-        } else {
-            size as u32
-        };
-        let displacement = (more * size) as i64;
-        MemoryOperand::with_base_index_scale_displ_size(
-            POINTERS[place],
-            index,
-            scale,
-            displacement,
-            1,
-        )
-    }
-
-    fn line_to_spill(&self, line: usize) -> MemoryOperand {
-        MemoryOperand::with_base_displ(POINTERS[self.recipe.inputs.len() + 1], (line * LINE) as i64)
-    }
-
-    pub fn spill_slot(&self, slot: usize) -> MemoryOperand {
-        self.line_to_spill(self.parked.len() + slot)
-    }
-
-    /// Where a value that no instruction computes is in memory.
-    pub fn home(&self, index: Index, position: Position) -> Option<MemoryOperand> {
-        let among = |list: &[Index]| list.iter().position(|&each| each == index);
-        match self.body.values[index].source {
-            Source::Constant(_) => among(&self.constants)
-                .map(|line| MemoryOperand::with_base_displ(Register::RIP, (line * LINE) as i64)),
-            Source::Splat(_) => among(&self.parked).map(|line| self.line_to_spill(line)),
-            Source::Load(input) => {
-                Some(self.element(input + 1, self.recipe.inputs[input].0.size(), position))
-            }
-            Source::Instruction(..) => None,
-        }
-    }
-
-    /// Reads exactly a vector's bytes.
-    pub fn load(&self, assembler: &mut Assembler, to: Register, class: Class, from: MemoryOperand) {
-        let mnemonic = match (class, self.bytes(class)) {
-            (Class::Mask, _) => Kmovw,
-            (_, 1) => Vpbroadcastb,
-            (_, 2) => Vpbroadcastw,
-            (_, 4) => Vmovd,
-            (_, 8) => Vmovq,
-            _ => Vmovups,
-        };
-        assembler.emit(mnemonic, &[In(to), Memory(from)]);
-    }
-
-    /// Writes a vector of results.
-    fn store(&self, assembler: &mut Assembler, from: Register, position: Position) {
-        let bytes = self.bytes(self.body.values[self.body.result].class);
-        let operands = [
-            Memory(self.element(0, bytes / self.recipe.row.lanes, position)),
-            In(from),
-            Immediate(0),
-        ];
-        match bytes {
-            1 => assembler.emit(Vpextrb, &operands),
-            2 => assembler.emit(Vpextrw, &operands),
-            4 => assembler.emit(Vmovd, &operands[..2]),
-            8 => assembler.emit(Vmovq, &operands[..2]),
-            _ if self.recipe.output == Output::Streamed => assembler.emit(Vmovntps, &operands[..2]),
-            _ => assembler.emit(Vmovups, &operands[..2]),
-        }
-    }
-
+impl Frame<'_> {
     /// Reads the repeated inputs that are `fixed`, or the others.
     fn splats(&self, assembler: &mut Assembler, wanted: bool) {
         for (index, value) in self.body.values.iter().enumerate() {
@@ -283,8 +115,8 @@ impl<'a> Frame<'a> {
                     Memory(MemoryOperand::with_base(POINTERS[input + 1])),
                 ],
             );
-            if let Some(home) = self.home(index, Position(Register::None, 0)) {
-                assembler.emit(Vmovups, &[Memory(home), In(to)]);
+            if let Some(memory) = self.memory_operand(index, Position(Register::None, 0)) {
+                assembler.emit(Vmovups, &[Memory(memory), In(to)]);
             }
         }
     }
@@ -308,13 +140,13 @@ impl<'a> Frame<'a> {
         }
         for (number, &index) in self.pinned.iter().enumerate() {
             let class = self.body.values[index].class;
-            if let Some(home) = self.home(index, Position(Register::None, 0)) {
-                self.load(assembler, self.register(number, class), class, home);
+            if let Some(memory) = self.memory_operand(index, Position(Register::None, 0)) {
+                self.load(assembler, self.register(number, class), class, memory);
             }
         }
         self.splats(assembler, true);
         let spilled = match transposed(self.recipe) {
-            Some(input) => self.squares(assembler, input),
+            Some(input) => self.tiles(assembler, input),
             None => self.rows(assembler),
         };
         assembler.emit(Vzeroupper, &[]);
@@ -323,7 +155,7 @@ impl<'a> Frame<'a> {
             .rev()
             .for_each(|&register| assembler.emit(Pop, &[In(register)]));
         assembler.emit(Ret, &[]);
-        self.parked.len() + spilled
+        self.spilled_splats.len() + spilled
     }
 
     /// The places whose pointers move by their pitches from one row to the next.
@@ -366,10 +198,10 @@ impl<'a> Frame<'a> {
         spilled
     }
 
-    /// Emits the loops over squares, of which the last each way goes back over others, and gives
+    /// Emits the loops over register tiles, of which the last in each direction overlaps the one before, and gives
     /// the most values that it has spilled at once.
-    fn squares(&self, assembler: &mut Assembler, input: usize) -> usize {
-        /// Where the next square would start, and where this one does along one of those.
+    fn tiles(&self, assembler: &mut Assembler, input: usize) -> usize {
+        /// Where the next tile would start, and where this one does along one of those.
         const ROW: Register = RCX;
         const COLUMN: Register = RAX;
         const START: Register = RDX;
@@ -403,7 +235,7 @@ impl<'a> Frame<'a> {
         assembler.emit(Xor, &[In(ROW), In(ROW)]);
         let each_band = assembler.label(1);
         assembler.emit(Xor, &[In(COLUMN), In(COLUMN)]);
-        let each_square = assembler.label(1);
+        let each_tile = assembler.label(1);
         (0..=inputs.len()).for_each(|place| point(assembler, place));
         by_pitches(assembler, input + 1, COLUMN, width);
         start(assembler, ROW, rows);
@@ -425,15 +257,15 @@ impl<'a> Frame<'a> {
             .iter()
             .position(|value| value.source == Source::Load(input));
         let (position, mut spilled) = (Position(Register::None, 0), 0);
-        for register in square::load(assembler, POINTERS[input + 1], pitch(input + 1)) {
+        for register in transpose::load(assembler, POINTERS[input + 1], pitch(input + 1)) {
             self.splats(assembler, false);
             let store =
                 |assembler: &mut Assembler, _, result| self.store(assembler, result, position);
             let ready = loaded.map(|value| (value, register));
-            spilled = spilled.max(section::emit(self, assembler, &[position], ready, store));
+            spilled = spilled.max(registers::emit(self, assembler, &[position], ready, store));
             self.next_row(assembler);
         }
-        repeat(assembler, COLUMN, width, each_square);
+        repeat(assembler, COLUMN, width, each_tile);
         repeat(assembler, ROW, rows, each_band);
         spilled
     }
@@ -457,7 +289,7 @@ impl<'a> Frame<'a> {
             .collect();
         let mut spilled = 0;
         let mut vectors = |assembler: &mut Assembler, positions: &[Position], is_block: bool| {
-            self.fetch(assembler, positions);
+            self.prefetch(assembler, positions);
             for (number, group) in positions.chunks(self.interleaved).enumerate() {
                 let finish = |assembler: &mut Assembler, vector: usize, result: Register| {
                     let at = number * self.interleaved + vector;
@@ -470,7 +302,7 @@ impl<'a> Frame<'a> {
                         None => {}
                     }
                 };
-                spilled = spilled.max(section::emit(self, assembler, group, None, finish));
+                spilled = spilled.max(registers::emit(self, assembler, group, None, finish));
             }
         };
         if sums.is_some() {
@@ -492,8 +324,8 @@ impl<'a> Frame<'a> {
         spilled
     }
 
-    /// Asks for each line that these vectors will be at, some way further on.
-    fn fetch(&self, assembler: &mut Assembler, positions: &[Position]) {
+    /// Prefetches each input's cache lines, some way ahead of these vectors.
+    fn prefetch(&self, assembler: &mut Assembler, positions: &[Position]) {
         for (input, &(dtype, role)) in self.recipe.inputs.iter().enumerate() {
             let Role::Dense {
                 ahead: ahead @ 1.., ..

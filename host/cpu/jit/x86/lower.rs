@@ -1,7 +1,7 @@
-//! Chooses the instructions that compute one vector of a graph.
+//! Instruction selection: the instructions that compute one vector of a graph.
 
-use super::graph::{Graph, Id, Node, Operation};
 use super::is_avx512;
+use crate::cpu::jit::graph::{Graph, Id, Node, Operation};
 use crate::cpu::jit::{Recipe, Role};
 use evenkeel_ir::DType::{self, Bf16, Bool, F16, F32, F64, I32, I64, U8, U32};
 use foldhash::HashMap;
@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 /// A value's position in a [`Body`].
 pub(super) type Index = usize;
 
-/// The register that holds a value.
+/// The class of register that holds a value.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Class {
     /// A vector with so many bytes to a lane. Without AVX-512, a mask is one of 4 or 8.
@@ -44,14 +44,15 @@ pub(super) enum Form {
     Fma,
 }
 
+/// A virtual register's one definition.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Value {
+pub(super) struct Definition {
     pub source: Source,
     pub class: Class,
     pub args: SmallVec<Index, 3>,
 }
 
-impl Value {
+impl Definition {
     /// Whether it is the same for each vector of a row.
     pub fn is_invariant(&self) -> bool {
         matches!(self.source, Source::Constant(_) | Source::Splat(_))
@@ -60,13 +61,13 @@ impl Value {
 
 /// Values, each after its arguments.
 pub(super) struct Body {
-    pub values: IndexSet<Value, foldhash::fast::RandomState>,
+    pub values: IndexSet<Definition, foldhash::fast::RandomState>,
     /// The one to store, whose lanes are elements.
     pub result: Index,
 }
 
 /// Whether there are instructions for a node.
-pub(super) fn supports(node: &Node) -> bool {
+pub(in crate::cpu::jit) fn supports(node: &Node) -> bool {
     is_avx512() || (node.operation, node.dtype) != (Operation::Mul, I64)
 }
 
@@ -94,7 +95,7 @@ impl Body {
 struct Lowering<'a> {
     recipe: &'a Recipe,
     graph: &'a Graph,
-    values: IndexSet<Value, foldhash::fast::RandomState>,
+    values: IndexSet<Definition, foldhash::fast::RandomState>,
     done: HashMap<Id, Index>,
     /// Whether `a + b` is `a * 1 + b`, which has the same bits. Conversions keep the adders busy.
     adds_by_multipliers: bool,
@@ -109,7 +110,7 @@ impl Lowering<'_> {
     fn add(&mut self, source: Source, class: Class, args: &[Index]) -> Index {
         let args = args.into();
         self.values
-            .insert_full(Value {
+            .insert_full(Definition {
                 source,
                 class,
                 args,
@@ -186,7 +187,7 @@ impl Lowering<'_> {
             Bool => self.mask_of(elements),
             U8 => self.op(Vpmovzxbd, Class::Lanes(4), &[elements]),
             Bf16 => self.op(Vpmovzxwd, Class::Lanes(4), &[elements]),
-            _ => elements,
+            F32 | F64 | F16 | I32 | I64 | U32 => elements,
         }
     }
 

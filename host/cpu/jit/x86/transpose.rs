@@ -1,4 +1,4 @@
-//! Loads a square of 4-byte elements into vector registers, transposed.
+//! Loads a register tile of 4-byte elements, transposed.
 
 use super::assembler::Assembler;
 use super::assembler::Operand::{Immediate, Memory, Register as In};
@@ -17,7 +17,7 @@ pub(super) fn load(
     pitch: MemoryOperand,
 ) -> [usize; SQUARE] {
     let named = |number: usize| In(Register::ZMM0 + number as u32);
-    let mut spare = super::section::vectors() - REGISTERS;
+    let mut spare = super::registers::vectors() - REGISTERS;
     let lines: [usize; SQUARE] = std::array::from_fn(|line| spare + 1 + line);
     for line in lines {
         assembler.emit(

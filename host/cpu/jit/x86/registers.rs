@@ -1,10 +1,10 @@
-//! Emits a body for a few vectors at once, and gives its values registers.
+//! The register allocator, which emits a body for a few vectors at once.
 //!
 //! The vectors' instructions are interleaved, so that each has others to run while it waits. When
-//! registers run out, the value that is needed last gives up its own.
+//! registers run out, the value whose next use is furthest away is spilled (Belady's rule).
 
 use super::assembler::{Assembler, Operand};
-use super::function::{Frame, Position};
+use super::frame::{Frame, Position};
 use super::is_avx512;
 use super::lower::{Body, Class, Form, Index, Source};
 use foldhash::HashMap;
@@ -13,8 +13,8 @@ use iced_x86::{MemoryOperand, Register};
 use smallvec::SmallVec;
 use std::ops::Range;
 
-/// A value, and the vector that it is of. An invariant is of the first.
-type Key = (Index, usize);
+/// A value, and which of the interleaved vectors it belongs to. An invariant belongs to the first.
+type Instance = (Index, usize);
 
 /// Registers are numbered from the vectors on to the masks, of which the first cannot select.
 const MASKS: Range<usize> = 33..40;
@@ -54,7 +54,7 @@ pub(super) fn pressure(body: &Body) -> usize {
 }
 
 /// The order to compute in. Masks are few, so a vector is done with its own before the next has any.
-fn order(body: &Body, count: usize) -> Vec<Key> {
+fn order(body: &Body, count: usize) -> Vec<Instance> {
     let after = live_after(body);
     let computed: Vec<Index> = (0..after.len())
         .filter(|&index| !body.values[index].args.is_empty())
@@ -66,17 +66,17 @@ fn order(body: &Body, count: usize) -> Vec<Key> {
     .collect()
 }
 
-struct Section<'a> {
+struct Allocator<'a> {
     frame: &'a Frame<'a>,
     assembler: &'a mut Assembler,
     positions: &'a [Position],
     /// What each register holds.
-    held: [Option<Key>; MASKS.end],
+    held: [Option<Instance>; MASKS.end],
     /// The registers that the instruction being emitted reads, as bits.
     busy: u64,
     /// When each value is yet to be read, latest first.
-    uses: HashMap<Key, SmallVec<usize, 4>>,
-    spilled: Vec<Key>,
+    uses: HashMap<Instance, SmallVec<usize, 4>>,
+    spilled: Vec<Instance>,
 }
 
 /// Computes the vectors at these positions, and gives the number of values spilled. `finish` gets
@@ -90,7 +90,7 @@ pub(super) fn emit(
     finish: impl Fn(&mut Assembler, usize, Register),
 ) -> usize {
     let body = frame.body;
-    let mut section = Section {
+    let mut allocator = Allocator {
         frame,
         assembler,
         positions,
@@ -100,80 +100,92 @@ pub(super) fn emit(
         spilled: Vec::new(),
     };
     for (register, &value) in frame.pinned.iter().enumerate() {
-        section.held[register] = Some((value, 0));
-        section.uses.entry((value, 0)).or_default().push(usize::MAX);
+        allocator.held[register] = Some((value, 0));
+        allocator
+            .uses
+            .entry((value, 0))
+            .or_default()
+            .push(usize::MAX);
     }
     if let Some((value, register)) = ready {
-        section.held[register] = Some((value, 0));
+        allocator.held[register] = Some((value, 0));
     }
     let order = order(body, positions.len());
-    let results: Vec<Key> = (0..positions.len())
-        .map(|vector| section.key(body.result, vector))
+    let results: Vec<Instance> = (0..positions.len())
+        .map(|vector| allocator.instance(body.result, vector))
         .collect();
-    for (time, &key) in results.iter().enumerate().rev() {
-        section
+    for (time, &instance) in results.iter().enumerate().rev() {
+        allocator
             .uses
-            .entry(key)
+            .entry(instance)
             .or_default()
             .push(order.len() + time);
     }
     for (time, &(index, vector)) in order.iter().enumerate().rev() {
         for &arg in &body.values[index].args {
-            let key = section.key(arg, vector);
-            section.uses.entry(key).or_default().push(time);
+            let instance = allocator.instance(arg, vector);
+            allocator.uses.entry(instance).or_default().push(time);
         }
     }
-    order.into_iter().for_each(|key| section.compute(key));
-    for (vector, key) in results.into_iter().enumerate() {
-        let register = section.in_register(key);
-        let register = section.named(register, key);
-        finish(section.assembler, vector, register);
-        section.release(&[key]);
+    order
+        .into_iter()
+        .for_each(|instance| allocator.compute(instance));
+    for (vector, instance) in results.into_iter().enumerate() {
+        let register = allocator.in_register(instance);
+        let register = allocator.named(register, instance);
+        finish(allocator.assembler, vector, register);
+        allocator.release(&[instance]);
     }
-    section.spilled.len()
+    allocator.spilled.len()
 }
 
-impl Section<'_> {
-    fn key(&self, index: Index, vector: usize) -> Key {
+impl Allocator<'_> {
+    fn instance(&self, index: Index, vector: usize) -> Instance {
         let is_invariant = self.frame.body.values[index].is_invariant();
         (index, if is_invariant { 0 } else { vector })
     }
 
-    fn class(&self, key: Key) -> Class {
-        self.frame.body.values[key.0].class
+    fn class(&self, instance: Instance) -> Class {
+        self.frame.body.values[instance.0].class
     }
 
-    fn named(&self, register: usize, key: Key) -> Register {
-        match self.class(key) {
+    fn named(&self, register: usize, instance: Instance) -> Register {
+        match self.class(instance) {
             Class::Mask => Register::K1 + (register - MASKS.start) as u32,
             class => self.frame.register(register, class),
         }
     }
 
-    fn register_of(&self, key: Key) -> Option<usize> {
-        self.held.iter().position(|&held| held == Some(key))
+    fn register_of(&self, instance: Instance) -> Option<usize> {
+        self.held.iter().position(|&held| held == Some(instance))
     }
 
     /// Where a value is in memory, if it is.
-    fn home(&self, key: Key) -> Option<MemoryOperand> {
-        let spilled = self.spilled.iter().position(|&other| other == key);
-        (self.frame.home(key.0, self.positions[key.1]))
-            .or_else(|| spilled.map(|slot| self.frame.spill_slot(slot)))
+    fn memory_operand(&self, instance: Instance) -> Option<MemoryOperand> {
+        let spilled = self.spilled.iter().position(|&other| other == instance);
+        (self
+            .frame
+            .memory_operand(instance.0, self.positions[instance.1]))
+        .or_else(|| spilled.map(|slot| self.frame.spill_slot(slot)))
     }
 
     /// A register for a value, which is not one that is busy.
-    fn allocate(&mut self, key: Key) -> usize {
-        let file = match self.class(key) {
+    fn allocate(&mut self, instance: Instance) -> usize {
+        let file = match self.class(instance) {
             Class::Mask => MASKS,
             Class::Lanes(_) => self.frame.pinned.len()..self.frame.vectors,
         };
         let next_use = |&register: &usize| {
-            self.held[register].map_or(usize::MAX, |key| self.uses[&key][self.uses[&key].len() - 1])
+            self.held[register].map_or(usize::MAX, |instance| {
+                self.uses[&instance][self.uses[&instance].len() - 1]
+            })
         };
         let register = (file.rev().filter(|register| self.busy >> register & 1 == 0))
             .max_by_key(next_use)
             .expect("an instruction reads few registers");
-        if let Some(evicted) = self.held[register].filter(|&held| self.home(held).is_none()) {
+        if let Some(evicted) =
+            self.held[register].filter(|&held| self.memory_operand(held).is_none())
+        {
             let slot = self.frame.spill_slot(self.spilled.len());
             let mnemonic = if MASKS.contains(&register) {
                 Kmovw
@@ -187,29 +199,32 @@ impl Section<'_> {
             self.assembler.emit(mnemonic, &operands);
             self.spilled.push(evicted);
         }
-        self.held[register] = Some(key);
+        self.held[register] = Some(instance);
         register
     }
 
     /// Copies a value to a register.
-    fn copy(&mut self, key: Key, to: usize) {
-        let to = self.named(to, key);
+    fn copy(&mut self, instance: Instance, to: usize) {
+        let to = self.named(to, instance);
         match (
-            self.register_of(key).map(|from| self.named(from, key)),
-            self.home(key),
+            self.register_of(instance)
+                .map(|from| self.named(from, instance)),
+            self.memory_operand(instance),
         ) {
             (Some(from), _) if from != to => self
                 .assembler
                 .emit(Vmovups, &[to, from].map(Operand::Register)),
-            (_, Some(home)) => self.frame.load(self.assembler, to, self.class(key), home),
+            (_, Some(memory)) => self
+                .frame
+                .load(self.assembler, to, self.class(instance), memory),
             _ => unreachable!("a value that is needed is somewhere"),
         }
     }
 
-    fn in_register(&mut self, key: Key) -> usize {
-        let register = self.register_of(key).unwrap_or_else(|| {
-            let register = self.allocate(key);
-            self.copy(key, register);
+    fn in_register(&mut self, instance: Instance) -> usize {
+        let register = self.register_of(instance).unwrap_or_else(|| {
+            let register = self.allocate(instance);
+            self.copy(instance, register);
             register
         });
         self.busy |= 1 << register;
@@ -217,43 +232,47 @@ impl Section<'_> {
     }
 
     /// A value in a register, or where it is if an instruction that `reads_memory` can take it there.
-    fn operand(&mut self, key: Key, reads_memory: bool) -> Operand {
-        let value = &self.frame.body.values[key.0];
+    fn operand(&mut self, instance: Instance, reads_memory: bool) -> Operand {
+        let value = &self.frame.body.values[instance.0];
         let stays = reads_memory
-            && self.register_of(key).is_none()
+            && self.register_of(instance).is_none()
             && self.frame.fills_register(value.class)
-            && (value.is_invariant() || self.uses[&key].len() == 1);
-        match self.home(key).filter(|_| stays) {
-            Some(home) => Operand::Memory(home),
+            && (value.is_invariant() || self.uses[&instance].len() == 1);
+        match self.memory_operand(instance).filter(|_| stays) {
+            Some(memory) => Operand::Memory(memory),
             None => {
-                let register = self.in_register(key);
-                Operand::Register(self.named(register, key))
+                let register = self.in_register(instance);
+                Operand::Register(self.named(register, instance))
             }
         }
     }
 
     /// Counts a use of each, and frees the registers of those that have no more.
-    fn release(&mut self, keys: &[Key]) {
-        for &key in keys {
-            let uses = self.uses.entry(key).or_default();
+    fn release(&mut self, instances: &[Instance]) {
+        for &instance in instances {
+            let uses = self.uses.entry(instance).or_default();
             uses.pop();
             if uses.is_empty() {
                 self.held
                     .iter_mut()
-                    .for_each(|held| _ = held.take_if(|held| *held == key));
+                    .for_each(|held| _ = held.take_if(|held| *held == instance));
             }
         }
         self.busy = 0;
     }
 
-    fn compute(&mut self, key: Key) {
-        let value = &self.frame.body.values[key.0];
+    fn compute(&mut self, instance: Instance) {
+        let value = &self.frame.body.values[instance.0];
         let Source::Instruction(mnemonic, form, immediate) = value.source else {
             unreachable!("only an instruction has arguments")
         };
-        let args: SmallVec<Key, 3> = value.args.iter().map(|&arg| self.key(arg, key.1)).collect();
+        let args: SmallVec<Instance, 3> = value
+            .args
+            .iter()
+            .map(|&arg| self.instance(arg, instance.1))
+            .collect();
         let in_memory = match form {
-            Form::Fma => return self.fma(key, [args[0], args[1], args[2]]),
+            Form::Fma => return self.fma(instance, [args[0], args[1], args[2]]),
             Form::Memory(position) => Some(position),
             Form::Masked => Some(args.len() - 1),
             Form::Registers | Form::Lowest => None,
@@ -262,8 +281,8 @@ impl Section<'_> {
             .map(|(position, &arg)| self.operand(arg, in_memory == Some(position)))
             .collect();
         self.release(&args);
-        let result = self.allocate(key);
-        let result = Operand::Register(self.named(result, key));
+        let result = self.allocate(instance);
+        let result = Operand::Register(self.named(result, instance));
         let mut mask = Register::None;
         match (form, operands[0]) {
             (Form::Masked, Operand::Register(first)) => (mask, operands[0]) = (first, result),
@@ -281,9 +300,10 @@ impl Section<'_> {
     }
 
     /// `a * b + c`, over one of them that is not needed again, or else over a copy of `c`.
-    fn fma(&mut self, key: Key, args @ [a, b, c]: [Key; 3]) {
-        let is_last_use =
-            |arg: Key| self.uses[&arg].len() == args.iter().filter(|&&each| each == arg).count();
+    fn fma(&mut self, instance: Instance, args @ [a, b, c]: [Instance; 3]) {
+        let is_last_use = |arg: Instance| {
+            self.uses[&arg].len() == args.iter().filter(|&&each| each == arg).count()
+        };
         let dying =
             (0..3).find(|&at| is_last_use(args[at]) && self.register_of(args[at]).is_some());
         let tied = dying.unwrap_or(2);
@@ -303,14 +323,14 @@ impl Section<'_> {
             self.operand(others[1], true),
         ];
         let register = tied_register.unwrap_or_else(|| {
-            let register = self.allocate(key);
+            let register = self.allocate(instance);
             self.copy(c, register);
             register
         });
         self.release(&args);
-        self.held[register] = Some(key);
-        let result = Operand::Register(self.named(register, key));
-        let mnemonic = forms[0][usize::from(self.class(key) == Class::Lanes(8))];
+        self.held[register] = Some(instance);
+        let result = Operand::Register(self.named(register, instance));
+        let mnemonic = forms[0][usize::from(self.class(instance) == Class::Lanes(8))];
         self.assembler
             .emit(mnemonic, &[result, operands[0], operands[1]]);
     }

@@ -1,7 +1,8 @@
 //! Finds the graph of a scalar function by running it.
 //!
-//! A comparison must give a `bool`, so the function runs once for each set of answers. Two runs that
-//! differ in one answer are merged, with a select only where their graphs part.
+//! A comparison must give a `bool`, so the function runs once for each path through its branch
+//! conditions. Two paths that differ in one condition are merged, with a select only where their
+//! graphs differ.
 
 use super::graph::{Graph, Id, Operation};
 use super::symbols::{Lane, RECORD, Record, Symbol, with_record};
@@ -12,7 +13,7 @@ use evenkeel_kernels::scalar;
 use foldhash::HashMap;
 
 /// The most comparisons in a function that is traced.
-const QUESTIONS: usize = 6;
+const CONDITIONS: usize = 6;
 
 /// A function of [`Operation::Input`]s.
 pub(super) struct Trace {
@@ -43,42 +44,48 @@ impl Trace {
     }
 }
 
-/// `None` for a function that is left to its own loop.
+/// `None` if the trace declines, which leaves the function to its precompiled loop.
 pub(super) fn of(function: Function) -> Option<Trace> {
+    record(&|| run(function))
+}
+
+fn record(run: &dyn Fn() -> Option<Id>) -> Option<Trace> {
     RECORD.with_borrow_mut(|record| **record = Some(Record::default()));
-    let result = explore(function, 0, 0);
-    let graph = RECORD.with_borrow_mut(|record| record.take())?.graph;
+    let result = explore(run, 0, 0);
+    let Record {
+        graph, declined, ..
+    } = RECORD.with_borrow_mut(|record| record.take())?;
     Some(Trace {
         graph,
-        result: result?,
+        result: result.filter(|_| !declined)?,
     })
 }
 
-/// The result, given the first `known` answers.
-fn explore(function: Function, answers: u64, known: usize) -> Option<Id> {
-    with_record(|record| (record.answers, record.questions) = (answers, Vec::new()));
-    let result = run(function)?;
-    let questions = with_record(|record| std::mem::take(&mut record.questions));
-    let Some(&question) = questions.get(known) else {
+/// The result, given the outcomes of the first `known` conditions.
+fn explore(run: &dyn Fn() -> Option<Id>, path: u64, known: usize) -> Option<Id> {
+    with_record(|record| (record.path, record.conditions) = (path, Vec::new()));
+    let result = run()?;
+    let conditions = with_record(|record| std::mem::take(&mut record.conditions));
+    let Some(&condition) = conditions.get(known) else {
         return Some(result);
     };
-    if questions.len() > QUESTIONS {
+    if conditions.len() > CONDITIONS {
         return None;
     }
-    let yes = explore(function, answers | 1 << known, known + 1)?;
-    let no = explore(function, answers, known + 1)?;
+    let yes = explore(run, path | 1 << known, known + 1)?;
+    let no = explore(run, path, known + 1)?;
     Some(with_record(|record| {
         merge(
             &mut record.graph,
-            question,
+            condition,
             (yes, no),
             &mut HashMap::default(),
         )
     }))
 }
 
-/// `select(question, yes, no)`, moved down through all that the two have in common.
-fn merge(graph: &mut Graph, question: Id, pair: (Id, Id), done: &mut HashMap<(Id, Id), Id>) -> Id {
+/// `select(condition, yes, no)`, sunk through all that the two have in common.
+fn merge(graph: &mut Graph, condition: Id, pair: (Id, Id), done: &mut HashMap<(Id, Id), Id>) -> Id {
     if pair.0 == pair.1 {
         return pair.0;
     }
@@ -89,11 +96,15 @@ fn merge(graph: &mut Graph, question: Id, pair: (Id, Id), done: &mut HashMap<(Id
     let alike = (yes.operation, yes.dtype) == (no.operation, no.dtype) && !yes.args.is_empty();
     let merged = if alike {
         let args: Vec<Id> = (yes.args.into_iter().zip(no.args))
-            .map(|pair| merge(graph, question, pair, done))
+            .map(|pair| merge(graph, condition, pair, done))
             .collect();
         graph.add(yes.operation, yes.dtype, &args)
     } else {
-        graph.add(Operation::Select, yes.result(), &[question, pair.0, pair.1])
+        graph.add(
+            Operation::Select,
+            yes.result(),
+            &[condition, pair.0, pair.1],
+        )
     };
     done.insert(pair, merged);
     merged
@@ -120,7 +131,8 @@ impl<T: Lane> Outcome for Symbol<T> {
     }
 }
 
-/// `$body`, with `$T` the lane of `$dtype`, if that is in the class and is traced.
+/// `$body`, with `$T` the lane of `$dtype`, if that is in the class. The trace declines any type
+/// that is not named here, so a back end never meets a new one.
 macro_rules! by_lane {
     (Float, $($rest:tt)*) => { by_lane!([F32 f32, F64 f64] $($rest)*) };
     (Number, $($rest:tt)*) => { by_lane!([F32 f32, F64 f64, I32 i32, I64 i64, U32 u32] $($rest)*) };
@@ -210,4 +222,16 @@ fn cast(from: DType, to: DType) -> Option<Id> {
         }
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_that_leaves_its_type_is_declined() {
+        let through_f64 = || Some(Symbol::<f32>::from_f64(input::<f32>(0).to_f64()).id());
+        assert!(record(&through_f64).is_none());
+        assert!(record(&|| Some(input::<f32>(0).sqrt().id())).is_some());
+    }
 }

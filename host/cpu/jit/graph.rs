@@ -1,4 +1,4 @@
-//! Straight-line arithmetic on one lane, with equal nodes shared.
+//! Straight-line arithmetic on one lane, with common subexpressions shared.
 
 use evenkeel_ir::DType::{self, Bool, F32, F64};
 use indexmap::IndexSet;
@@ -143,7 +143,7 @@ impl Graph {
     }
 }
 
-/// The operations that the scalar functions make their constants with.
+/// Constant folding, for the operations that the scalar functions make their constants with.
 fn folded(operation: Operation, dtype: DType, args: &[u64]) -> Option<u64> {
     // `f64` has over twice the bits of `f32`, so rounding twice gives the same.
     let float = |function: fn(f64, f64) -> f64, a: u64, b: u64| match dtype {

@@ -1,4 +1,4 @@
-//! Numbers that record what is done to them.
+//! Symbolic numbers, whose operations add nodes to this thread's graph.
 
 use super::graph::{Graph, Id, Operation};
 use evenkeel_ir::DType;
@@ -13,10 +13,12 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 #[derive(Default)]
 pub(super) struct Record {
     pub graph: Graph,
-    /// What the comparisons give, as bits from the lowest up.
-    pub answers: u64,
-    /// The comparisons made so far.
-    pub questions: Vec<Id>,
+    /// The path being traced: the outcome of each comparison, as bits from the lowest up.
+    pub path: u64,
+    /// The branch conditions on that path so far.
+    pub conditions: Vec<Id>,
+    /// Whether the function has done something that a graph cannot express.
+    pub declined: bool,
 }
 
 thread_local! {
@@ -82,9 +84,10 @@ impl<T: Lane> Symbol<T> {
         Self::of_bits(1 << (8 * T::DTYPE.size() - 1))
     }
 
-    fn ask(self, test: Operation, other: Self) -> bool {
-        let question = match (T::DTYPE, test) {
-            // AVX2 orders only signed integers.
+    /// Records a comparison as a branch condition, and gives its outcome on the path being traced.
+    fn branch(self, test: Operation, other: Self) -> bool {
+        let condition = match (T::DTYPE, test) {
+            // A graph orders only signed integers, as AVX2 does.
             (DType::U32, Operation::Less | Operation::LessEqual) => {
                 Symbol::<i32>::of(test, [self, other].map(|x| (x ^ Self::sign()).id())).id()
             }
@@ -97,8 +100,8 @@ impl<T: Lane> Symbol<T> {
             _ => Self::of(test, [self.id(), other.id()]).id(),
         };
         with_record(|record| {
-            record.questions.push(question);
-            record.answers >> (record.questions.len() - 1).min(63) & 1 == 1
+            record.conditions.push(condition);
+            record.path >> (record.conditions.len() - 1).min(63) & 1 == 1
         })
     }
 }
@@ -160,7 +163,7 @@ impl<T: Lane> Default for Symbol<T> {
 
 impl<T: Lane> PartialEq for Symbol<T> {
     fn eq(&self, other: &Self) -> bool {
-        self.ask(Operation::Equal, *other)
+        self.branch(Operation::Equal, *other)
     }
 }
 
@@ -175,11 +178,11 @@ impl<T: Lane> PartialOrd for Symbol<T> {
     }
 
     fn lt(&self, other: &Self) -> bool {
-        self.ask(Operation::Less, *other)
+        self.branch(Operation::Less, *other)
     }
 
     fn le(&self, other: &Self) -> bool {
-        self.ask(Operation::LessEqual, *other)
+        self.branch(Operation::LessEqual, *other)
     }
 
     fn gt(&self, other: &Self) -> bool {
@@ -252,7 +255,8 @@ macro_rules! impl_real {
             }
 
             fn to_f64(self) -> f64 {
-                unreachable!("no element-wise function on a CPU leaves its type")
+                with_record(|record| record.declined = true);
+                0.0
             }
 
             fn from_small_integer($small: Self::Bits) -> Self {
