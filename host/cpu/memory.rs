@@ -1,11 +1,11 @@
 //! The host's memory. Running out of it is an error, not an abort.
 
-use super::{Cpu, threads};
+use super::{Cpu, RUNTIME, threads};
 use crate::{Error, Result};
 use evenkeel_simd::memory::{LINE, end_streaming, stream};
 use std::alloc::{self, Layout};
 
-/// A result of this many bytes would not stay in the last cache, so it is written past it.
+/// A result of this many bytes would not stay in the last-level cache, so its stores are non-temporal.
 pub(super) const STREAMED: usize = 16 << 20;
 
 /// The size of a huge page.
@@ -32,13 +32,17 @@ pub(super) unsafe fn free(address: usize, bytes: usize) {
     unsafe { alloc::dealloc(address as *mut u8, layout(bytes).unwrap_unchecked()) };
 }
 
+/// An empty vector for the user. If memory is short, the pool gives its own back first.
 pub(crate) fn vec_with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let mut values: Vec<T> = Vec::new();
     let exhausted = |_| Error::OutOfMemory {
         device: Cpu.to_string(),
         bytes: len as u128 * size_of::<T>() as u128,
     };
-    values.try_reserve_exact(len).map_err(exhausted)?;
+    if values.try_reserve_exact(len).is_err() {
+        RUNTIME.pool.trim(&Cpu)?;
+        values.try_reserve_exact(len).map_err(exhausted)?;
+    }
     advise_huge_pages(values.as_ptr().addr(), len * size_of::<T>());
     Ok(values)
 }
@@ -63,7 +67,7 @@ fn advise_huge_pages(address: usize, bytes: usize) {
 pub(super) unsafe fn copy(from: usize, to: usize, bytes: usize) {
     const PART: usize = 256 << 10;
     if bytes <= PART {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that both ranges are valid and disjoint.
         return unsafe { (from as *const u8).copy_to_nonoverlapping(to as *mut u8, bytes) };
     }
     let part = |_, index: usize| {

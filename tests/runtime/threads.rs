@@ -16,16 +16,16 @@ on_each_device!(
 
 const THREADS: usize = 16;
 
-struct Workshop {
+struct Fixture {
     values: Vec<f32>,
     shared: Array<f32>,
     /// The bits of a sum that rounds, as one thread alone computes it.
     rounded: u32,
     /// Arrays that one thread leaves for another to check and drop.
-    parcels: Mutex<Vec<(Array<f32>, f32)>>,
+    handed_over: Mutex<Vec<(Array<f32>, f32)>>,
 }
 
-impl Workshop {
+impl Fixture {
     fn new(device: &Device) -> Result<Self> {
         // Enough for several blocks on a GPU, and for several tasks on the CPU.
         let rows = if device.is_cuda() { 2000 } else { 60_000 };
@@ -35,7 +35,7 @@ impl Workshop {
             rounded: shared.sqrt().sum(..).item()?.to_bits(),
             values,
             shared,
-            parcels: Mutex::default(),
+            handed_over: Mutex::default(),
         })
     }
 
@@ -56,11 +56,11 @@ impl Workshop {
                 .contains(&format!("index -{}", job + 1))
         );
 
-        let mut parcels = self.parcels.lock().unwrap();
-        let parcel = parcels.pop();
-        parcels.push((own, -1.0 - 2.0 * scale));
-        drop(parcels);
-        if let Some((theirs, least)) = parcel {
+        let mut handed_over = self.handed_over.lock().unwrap();
+        let previous = handed_over.pop();
+        handed_over.push((own, -1.0 - 2.0 * scale));
+        drop(handed_over);
+        if let Some((theirs, least)) = previous {
             assert_eq!(theirs.min(..).item()?, least);
         }
         if job.is_multiple_of(7) {
@@ -79,26 +79,26 @@ impl Workshop {
 }
 
 fn sixteen_threads_share_a_device_and_its_arrays(device: &Device) -> Result<()> {
-    let (workshop, start) = (Workshop::new(device)?, Barrier::new(THREADS));
+    let (fixture, start) = (Fixture::new(device)?, Barrier::new(THREADS));
     thread::scope(|scope| {
         for thread in 0..THREADS {
-            let (workshop, start) = (&workshop, &start);
+            let (fixture, start) = (&fixture, &start);
             scope.spawn(move || {
                 start.wait();
-                (0..3).for_each(|round| workshop.work(round * THREADS + thread).unwrap());
+                (0..3).for_each(|round| fixture.work(round * THREADS + thread).unwrap());
             });
         }
     });
-    workshop.close()
+    fixture.close()
 }
 
 fn a_rayon_pool_shares_a_device_and_its_arrays(device: &Device) -> Result<()> {
-    let workshop = Workshop::new(device)?;
+    let fixture = Fixture::new(device)?;
     let pool = rayon::ThreadPoolBuilder::new().num_threads(THREADS);
     let jobs = (0..2 * THREADS).into_par_iter();
-    let all = || jobs.try_for_each(|job| workshop.work(job));
+    let all = || jobs.try_for_each(|job| fixture.work(job));
     pool.build().unwrap().install(all)?;
-    workshop.close()
+    fixture.close()
 }
 
 fn an_array_can_be_dropped_while_its_thread_exits(device: &Device) {
