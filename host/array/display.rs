@@ -1,8 +1,9 @@
 //! Printing, as NumPy does it.
 
 use crate::shape::View;
-use crate::{Array, Element, Expr, Result, Shape, Site};
+use crate::{Array, Element, Expr, Float, Result, Shape, Site, bf16, f16};
 use evenkeel_ir::DType;
+use std::any::Any;
 use std::fmt;
 
 /// An array of more elements shows only the ends of each long axis.
@@ -67,12 +68,36 @@ impl<T: Element> Array<T> {
     }
 }
 
+/// The decimal with the fewest digits that rounds to a 16-bit float. `half` prints an `f32`'s digits.
+fn shortest<T: Float>(value: T) -> f64 {
+    let exact = value.to_f64();
+    let with_decimals = |decimals: usize| {
+        let text = format!("{:.decimals$e}", exact.abs());
+        let (significand, exponent) = text.split_once('e')?;
+        let nearest: u32 = significand.replace('.', "").parse().ok()?;
+        let exponent = exponent.parse::<i32>().ok()? - decimals as i32;
+        // Above a power of two the floats are further apart, so the next decimal up may do instead.
+        [nearest, nearest + 1]
+            .into_iter()
+            .filter_map(|digits| format!("{digits}e{exponent}").parse::<f64>().ok())
+            .map(|magnitude| magnitude.copysign(exact))
+            .find(|&decimal| T::from_f64(decimal) == value)
+    };
+    (0..5).find_map(with_decimals).unwrap_or(exact)
+}
+
 /// The text of each value, all of one width, with any decimal points in line.
 fn cells<T: Element>(values: &[T], precision: Option<usize>) -> Vec<String> {
     let texts: Vec<String> = values
         .iter()
         .map(|value| match precision {
             Some(precision) if T::DTYPE != DType::Bool => format!("{value:.precision$}"),
+            _ if let Some(&half) = (value as &dyn Any).downcast_ref::<f16>() => {
+                format!("{:?}", shortest(half))
+            }
+            _ if let Some(&half) = (value as &dyn Any).downcast_ref::<bf16>() => {
+                format!("{:?}", shortest(half))
+            }
             // Unlike `Display`, this gives very large and very small floats an exponent.
             _ => format!("{value:?}"),
         })

@@ -1,6 +1,6 @@
 //! Arrays print as NumPy's `print` shows them.
 
-use evenkeel::{Device, Result, arange};
+use evenkeel::{Device, Float, Result, arange, bf16, f16};
 
 use crate::harness::{array, vector};
 
@@ -10,6 +10,7 @@ on_each_device!(
     rank_0_and_size_0_print,
     special_values_are_shown,
     decimal_points_line_up,
+    halves_print_as_numpy_does,
 );
 
 fn counting(device: &Device, shape: &[usize]) -> Result<String> {
@@ -69,4 +70,58 @@ fn decimal_points_line_up(device: &Device) {
     let x = array(device, &[0.5f32, -12.25], &[2, 1]);
     assert_eq!(x.to_string(), "[[  0.5 ]\n [-12.25]]");
     assert_eq!(format!("{x:.3}"), "[[  0.500]\n [-12.250]]");
+}
+
+fn halves_print_as_numpy_does(device: &Device) {
+    let halves = |values: &[f32]| vector(device, values).cast::<f16>().eval().unwrap();
+    assert_eq!(halves(&[0.1, 0.3]).to_string(), "[0.1 0.3]");
+    assert_eq!(format!("{:.4}", halves(&[0.3])), "[0.3000]");
+    for (value, text) in [
+        (0.015625, "[0.01563]"),
+        (-65504.0, "[-65500.0]"),
+        (6e-8, "[6e-8]"),
+        (-0.0, "[-0.0]"),
+        (f32::INFINITY, "[inf]"),
+        (f32::NAN, "[NaN]"),
+    ] {
+        assert_eq!(halves(&[value]).to_string(), text);
+    }
+    let brain_floats = vector(device, &[0.1, 0.3].map(bf16::from_f32));
+    assert_eq!(brain_floats.to_string(), "[0.1 0.3]");
+}
+
+/// A decimal reads back if it lies between the midpoints to the value's neighbours.
+#[test]
+fn every_half_prints_as_the_shortest_decimal_that_reads_back() {
+    fn check<T: Float>(from_bits: fn(u16) -> T, largest: u16) {
+        let values: Vec<T> = (0..=largest).map(from_bits).collect();
+        let printed = values
+            .chunks(1000)
+            .map(|part| vector(&Device::cpu(), part).to_string());
+        let printed = printed.collect::<String>().replace(['[', ']'], " ");
+        let texts: Vec<&str> = printed.split_whitespace().collect();
+        assert_eq!(texts.len(), values.len());
+        for (at, [below, value, above]) in values.array_windows().enumerate() {
+            let [low, high] = [below, above].map(|other| other.to_f64().midpoint(value.to_f64()));
+            let ties_come_here = at % 2 == 1;
+            let reads_back =
+                |x: f64| low < x && x < high || ties_come_here && (x == low || x == high);
+            let decimal: f64 = texts[at + 1].parse().unwrap();
+            assert!(reads_back(decimal), "{decimal} for {value}");
+
+            let scientific = format!("{decimal:e}").replace('.', "");
+            let (digits, exponent) = scientific.split_once('e').unwrap();
+            let exponent = exponent.parse::<i32>().unwrap() + 2 - digits.len() as i32;
+            if let Ok(fewer) = digits[..digits.len() - 1].parse::<u32>() {
+                for shorter in [fewer, fewer + 1].map(|digits| format!("{digits}e{exponent}")) {
+                    assert!(
+                        !reads_back(shorter.parse().unwrap()),
+                        "{shorter} for {value}"
+                    );
+                }
+            }
+        }
+    }
+    check(f16::from_bits, f16::MAX.to_bits());
+    check(bf16::from_bits, bf16::MAX.to_bits());
 }
