@@ -1,6 +1,6 @@
 //! The programs in `examples/`, each included here and checked.
 
-use evenkeel::{Array, Device, Expr, Result};
+use evenkeel::{Array, Device, Expr, Result, arange, normal};
 
 use crate::harness::{array, assert_close, assert_fails, assert_values, cost, vector};
 use crate::model::Rng;
@@ -26,6 +26,7 @@ on_each_device!(
     division_by_zero_has_three_answers,
     a_wrong_gate_names_both_shapes_and_the_line,
     standardising_survives_gaps_a_constant_column_and_an_empty_class,
+    untrained_perplexity_is_exp_of_the_entropy,
 );
 on_each_device!(
     alone: the_quickstart_is_one_launch,
@@ -158,18 +159,104 @@ fn leaf_probabilities_need_no_temporary(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn perplexity_needs_no_gathered_temporary(device: &Device) -> Result<()> {
-    use perplexity::{BATCH, CODES, DEPTH, DIM, Model, batch};
-    let (model, (contexts, words)) = (Model::synthetic(device)?, batch(device)?);
-    let (actual, cost) = cost(device, || model.perplexity(&contexts, &words))?;
-    assert_close(
-        actual,
-        model.reference_perplexity(&contexts.to_vec()?, &words.to_vec()?)?,
-        1e-5,
+const README: &str = include_str!("../../README.md");
+
+fn untrained_perplexity_is_exp_of_the_entropy(device: &Device) -> Result<()> {
+    use perplexity::{Model, Text};
+    let mut words: Vec<_> = (README.split(|c: char| !c.is_alphanumeric()))
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+        .collect();
+    words.sort();
+    let total = words.len() as f64;
+    let counts = words.chunk_by(|a, b| a == b).map(|run| run.len() as f64);
+    let of_readme = counts
+        .map(|count| (total / count).powf(count / total))
+        .product();
+    for (text, expected) in [
+        (README, of_readme),
+        ("a a a a b b c d", 2f64.powf(1.75)),
+        ("Echo, echo; ECHO!", 1.0),
+        ("été", 1.0),
+        // More than one batch.
+        (&"left right ".repeat(8200), 2.0),
+    ] {
+        let text = Text::new(text);
+        let actual = Model::new(device, &text.counts)?.perplexity(&text.words)?;
+        assert_close(actual, expected, 1e-6);
+    }
+    Ok(())
+}
+
+#[test]
+fn perplexity_names_a_file_that_is_missing_or_has_no_words() {
+    let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"))
+        .join(format!("text-{}", std::process::id()));
+    let read = || perplexity::Text::read(&path).map(|text| text.words);
+    assert!(
+        read()
+            .unwrap_err()
+            .starts_with(&format!("cannot read {}: ", path.display()))
     );
-    let gathered_bytes = 4 * BATCH * CODES * DEPTH * DIM;
+    for text in ["", " \n-- \n"] {
+        std::fs::write(&path, text).unwrap();
+        assert_eq!(
+            read(),
+            Err(format!("{} has no words to score", path.display()))
+        );
+    }
+    std::fs::write(&path, "To be, or not to be").unwrap();
+    assert_eq!(read(), Ok(vec![0, 1, 2, 3, 0, 1]));
+    std::fs::remove_file(&path).unwrap();
+}
+
+/// With random vectors, against plain loops in `f64`.
+fn perplexity_needs_no_gathered_temporary(device: &Device) -> Result<()> {
+    use perplexity::{CONTEXT, DIM, Model, Text};
+    let Text { words, counts } = Text::new(README);
+    let mut model = Model::new(device, &counts)?;
+    let vectors = [
+        &mut model.word_vectors,
+        &mut model.position_weights,
+        &mut model.node_vectors,
+    ];
+    for (seed, array) in (1..).zip(vectors) {
+        *array = (normal::<f32>(device, seed, array.shape()) * 0.5).eval()?;
+    }
+    let (actual, cost) = cost(device, || model.perplexity(&words))?;
+    let depth = model.nodes.shape()[1];
+    let gathered_bytes = 4 * words.len() * depth * DIM;
     assert!(cost.bytes < gathered_bytes / 4, "{cost:?}");
-    assert_close(model.total_probability([3, 14, 159])?, 1.0, 1e-5);
+
+    let wide = |array: &Array<f32>| array.cast::<f64>().to_vec();
+    let (word_vectors, weights) = (wide(&model.word_vectors)?, wide(&model.position_weights)?);
+    let (node_vectors, biases) = (wide(&model.node_vectors)?, wide(&model.node_biases)?);
+    let (nodes, signs) = (model.nodes.to_vec()?, wide(&model.signs)?);
+    let mut log_total = 0.0;
+    for (at, &word) in words.iter().enumerate() {
+        let term = |position: usize, k: usize| {
+            let earlier = (at + position)
+                .checked_sub(CONTEXT)
+                .map_or(counts.len(), |at| words[at] as usize);
+            word_vectors[earlier * DIM + k] * weights[position * DIM + k]
+        };
+        let predicted = |k: usize| (0..CONTEXT).map(|position| term(position, k)).sum::<f64>();
+        for step in (word as usize * depth..)
+            .take(depth)
+            .filter(|&step| signs[step] != 0.0)
+        {
+            let node = nodes[step] as usize;
+            let score: f64 = (0..DIM)
+                .map(|k| node_vectors[node * DIM + k] * predicted(k))
+                .sum();
+            log_total += sigmoid(signs[step] * (score + biases[node])).ln();
+        }
+    }
+    assert_close(actual, (-log_total / words.len() as f64).exp(), 1e-5);
+
+    let context = array(device, &[3, 14, 15], &[1, CONTEXT]);
+    let every_word = model.log_probabilities(&context, &arange(device, counts.len()));
+    assert_close(every_word.exp().sum(..).item()?, 1.0, 1e-5);
     Ok(())
 }
 
