@@ -125,7 +125,7 @@ def main() -> None:
     os.environ.update(dict.fromkeys(peers.THREAD_SETTINGS, str(peers.THREADS)))
     os.environ["CUPY_ACCELERATORS"] = "cub"
     device = options.device
-    evenkeel = Evenkeel((options.binary or build_workloads(device)).resolve(), device)
+    evenkeel = Evenkeel((options.binary or build_workloads()).resolve(), device)
     names = evenkeel.cases(options.workload, options.size)
     if options.sweep:
         for table in sweep(evenkeel, names, options.sweep):

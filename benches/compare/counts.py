@@ -180,8 +180,9 @@ def main() -> None:
     )
     add("--only", choices=["device", "host"], help="one of the two tables")
     add("--keep", type=Path, help="a folder to leave each kernel's PTX and SASS in")
+    add("--binary", type=Path, help="a built `workloads` benchmark, in place of Cargo")
     options = parser.parse_args()
-    evenkeel = Evenkeel(build_workloads("cuda"), "cuda")
+    evenkeel = Evenkeel((options.binary or build_workloads()).resolve(), "cuda")
     for part, header, row, size in [
         ("device", DEVICE_HEADER, device_row, options.size),
         ("host", HOST_HEADER, host_row, "small"),

@@ -23,9 +23,8 @@ def build(*arguments: str | Path, rustflags: str = "") -> Path:
     return Path([path for path in built if path][-1])
 
 
-def build_workloads(device: str) -> Path:
-    features = ["--features=cuda"] if device == "cuda" else []
-    return build("bench", "--no-run", "--bench=workloads", *features)
+def build_workloads() -> Path:
+    return build("bench", "--no-run", "--bench=workloads")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 //! A kernel of your own, launched with `cust` between two expressions, with no copy and no wait.
 //!
-//! The kernel is the Rust crate in `kernel/`. Run with `--features cuda`.
+//! The kernel is the Rust crate in `kernel/`. Run with `--features cust`.
 
 use evenkeel::cust::{self, launch, module::Module, stream::Stream, stream::StreamFlags};
 use evenkeel::{Array, Device, Expr, normal};

@@ -1,226 +1,131 @@
-//! A GPU's primary context and a stream in it, which everything else on that GPU holds on to.
+//! A GPU's primary context and its compiled kernels, which last as long as the process.
 
 use super::driver::{self, *};
+use super::module::ModuleCache;
 use super::splice::VERSION;
-use crate::{Error, Result, Site};
-use cust::sys::{CUcontext, CUdevice, CUdevice_attribute, CUjit_option, CUstream};
-use cust::sys::{CUfunction, CUmodule};
-use std::ffi::CString;
-use std::ptr::null_mut;
-use std::sync::Arc;
+use super::tuning::Tuning;
+use crate::{Error, Result};
+use parking_lot::Mutex;
 
-/// The oldest CUDA that `cust` runs on.
-const CUST_NEEDS: i32 = 11020;
-const NON_BLOCKING: u32 = 1;
+/// CUDA 11.2, the oldest driver supported.
+const OLDEST_DRIVER: i32 = 11020;
+/// CUDA 12.3, the first driver that can capture a programmatic dependent launch in a graph.
+const OVERLAPPING_DRIVER: i32 = 12030;
+
+// Values of `CUdevice_attribute`.
+const MULTIPROCESSOR_COUNT: u32 = 16;
+const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
+const COMPUTE_CAPABILITY_MINOR: u32 = 76;
 
 pub(super) struct Context {
     pub ordinal: usize,
     pub name: String,
     pub multiprocessors: usize,
     pub memory: usize,
-    /// Whether kernels can wait for the launch before their own.
-    pub takes_turns: bool,
-    pub raw: CUcontext,
-    pub stream: CUstream,
-    device: CUdevice,
-    pub owns_stream: bool,
+    pub tuning: Tuning,
+    /// Whether kernels use programmatic dependent launch.
+    pub overlaps: bool,
+    pub modules: ModuleCache,
+    pub raw: Opaque,
 }
 
-// SAFETY: the driver's handles can be used from any thread, with their context current there.
-unsafe impl Send for Context {}
-// SAFETY: as above, and the driver's calls are thread-safe.
+// SAFETY: any thread may make a context current, and the driver's calls are thread-safe.
 unsafe impl Sync for Context {}
 
 fn check_driver(found: i32) -> Result<()> {
     // PTX 7.x came with CUDA 11.x, and so on.
-    let needed = CUST_NEEDS.max((VERSION.0 + 4) * 1000 + VERSION.1 * 10);
+    let needed = OLDEST_DRIVER.max((VERSION.0 + 4) * 1000 + VERSION.1 * 10);
     if found < needed {
-        Err(Error::OldDriver { found, needed })
-    } else {
-        Ok(())
+        return Err(Error::OldDriver { found, needed });
     }
+    Ok(())
 }
 
 fn check_gpu(name: &str, major: i32, minor: i32) -> Result<()> {
     if (major, minor) < (7, 5) {
-        Err(Error::OldGpu {
-            name: name.into(),
-            major,
-            minor,
-        })
-    } else {
-        Ok(())
+        let name = name.into();
+        return Err(Error::OldGpu { name, major, minor });
     }
+    Ok(())
 }
 
 impl Context {
-    /// # Safety
-    /// A stream given is valid, and outlives this.
-    pub unsafe fn open(ordinal: usize, stream: Option<(CUstream, Site)>) -> Result<Self> {
-        use CUdevice_attribute::*;
-        // SAFETY: each call writes an integer or a handle through a valid pointer, or fills `name`.
-        unsafe {
-            let count = match cuInit(0) {
-                Err(Error::Driver {
-                    code: NO_DEVICE, ..
-                }) => 0,
-                other => other.and_then(|()| output(|count| cuDeviceGetCount(count)))? as usize,
-            };
-            if ordinal >= count {
-                return Err(Error::NoGpu { ordinal, count });
-            }
-            let version = output(|version| cuDriverGetVersion(version))?;
-            check_driver(version)?;
-            let (device, mut name) = (
-                output(|device| cuDeviceGet(device, ordinal as i32))?,
-                [0u8; 256],
-            );
-            cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device)?;
-            let (name, attribute) = (driver::text(&name), |which| {
-                output(|value| cuDeviceGetAttribute(value, which, device))
-            });
-            let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-            check_gpu(
-                &name,
-                major,
-                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-            )?;
-            let multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
-            let memory = output(|bytes| cuDeviceTotalMem_v2(bytes, device))?;
-            let raw = output(|context| cuDevicePrimaryCtxRetain(context, device))?;
-
-            let mut context = Self {
-                ordinal,
-                name,
-                multiprocessors,
-                memory,
-                takes_turns: major >= 9 && version >= 11080,
-                raw,
-                stream: null_mut(),
-                device,
-                owns_stream: false,
-            };
-            context.stream = context.bound(|| match stream {
-                None => output(|stream| cuStreamCreate(stream, NON_BLOCKING)),
-                // CUDA's handle for "this thread's stream" would name a different one on each thread.
-                Some((stream, site))
-                    if stream.addr() == 2
-                        || output(|owner| cuStreamGetCtx(stream, owner))? != raw =>
-                {
-                    Err(Error::Sharing {
-                        site,
-                        problem: "the stream is not one stream of that GPU's primary context",
-                    })
-                }
-                Some((stream, _)) => Ok(stream),
-            })?;
-            context.owns_stream = stream.is_none();
-            Ok(context)
+    /// The context of a GPU, which the first call retains.
+    pub fn of(ordinal: usize) -> Result<&'static Self> {
+        static RETAINED: Mutex<Vec<&Context>> = Mutex::new(Vec::new());
+        let count = gpu_count()?;
+        if ordinal >= count {
+            return Err(Error::NoGpu { ordinal, count });
+        }
+        let mut retained = RETAINED.lock();
+        match retained.iter().find(|context| context.ordinal == ordinal) {
+            Some(context) => Ok(context),
+            None => Ok(retained.push_mut(Box::leak(Box::new(Self::retain(ordinal)?)))),
         }
     }
 
-    /// Runs `body` with this context current, and then puts back whichever was.
-    #[inline]
-    pub fn bound<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
-        struct Pop;
-        impl Drop for Pop {
-            #[inline]
-            fn drop(&mut self) {
-                // SAFETY: it pops the context that `bound` pushed.
-                release(|| unsafe { output(|context| cuCtxPopCurrent_v2(context)).map(drop) });
-            }
+    fn retain(ordinal: usize) -> Result<Self> {
+        let (tuning, mut name) = (Tuning::from_environment()?, [0u8; 256]);
+        // SAFETY: each call writes an integer or a handle through a valid pointer, or fills `name`.
+        unsafe {
+            let version = output(|version| cuDriverGetVersion(version))?;
+            check_driver(version)?;
+            let device = output(|device| cuDeviceGet(device, ordinal as i32))?;
+            cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device)?;
+            let attribute = |which| output(|value| cuDeviceGetAttribute(value, which, device));
+            let (name, major) = (driver::text(&name), attribute(COMPUTE_CAPABILITY_MAJOR)?);
+            check_gpu(&name, major, attribute(COMPUTE_CAPABILITY_MINOR)?)?;
+            Ok(Self {
+                ordinal,
+                name,
+                multiprocessors: attribute(MULTIPROCESSOR_COUNT)? as usize,
+                memory: output(|bytes| cuDeviceTotalMem_v2(bytes, device))?,
+                overlaps: tuning.overlap == 1 && major >= 9 && version >= OVERLAPPING_DRIVER,
+                tuning,
+                modules: ModuleCache::new(),
+                raw: output(|context| cuDevicePrimaryCtxRetain(context, device))?,
+            })
         }
-        // SAFETY: the context is retained.
+    }
+
+    /// Runs `body` with this context current, and then restores the thread's own.
+    #[inline]
+    pub fn enter<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
+        // SAFETY: the context is retained for good.
         unsafe { cuCtxPushCurrent_v2(self.raw)? };
-        let _pop = Pop;
+        // SAFETY: this pops the context just pushed, and writes it through a valid pointer.
+        let _pop = OnDrop(|| unsafe { output(|context| cuCtxPopCurrent_v2(context)).map(drop) });
         body()
     }
 
-    pub fn synchronize(&self) -> Result<()> {
-        // SAFETY: the stream is live, and its context is current.
-        self.bound(|| unsafe { cuStreamSynchronize(self.stream) })
+    /// [`enter`](Self::enter), for calls that allocate, free or wait. Outside relaxed capture mode,
+    /// such a call fails while any thread captures a graph in global mode, and invalidates that graph.
+    pub fn enter_relaxed<R>(&self, body: impl FnOnce() -> Result<R>) -> Result<R> {
+        let mut mode = CAPTURE_MODE_RELAXED;
+        // SAFETY: `mode` holds a capture mode: first that one, and then the thread's own.
+        let mut exchange = || unsafe { cuThreadExchangeStreamCaptureMode(&mut mode) };
+        self.enter(|| {
+            exchange()?;
+            let _restore = OnDrop(exchange);
+            body()
+        })
     }
 
-    /// The same, for work on the host's memory, which must end even if the wait fails.
-    pub fn finish(&self) -> Result<()> {
-        (self.synchronize()).inspect_err(|_| release(|| self.synchronize()))
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        if self.owns_stream {
-            // SAFETY: the stream is this one's own, and nothing is left to use it.
-            release(|| self.bound(|| unsafe { cuStreamDestroy_v2(self.stream) }));
-        }
-        // SAFETY: `open` retained it.
-        release(|| unsafe { cuDevicePrimaryCtxRelease_v2(self.device) });
-    }
-}
-
-/// A compiled kernel.
-pub(super) struct Module {
-    context: Arc<Context>,
-    raw: CUmodule,
-    pub function: CUfunction,
-}
-
-// SAFETY: as for `Context`.
-unsafe impl Send for Module {}
-// SAFETY: as for `Context`.
-unsafe impl Sync for Module {}
-
-impl Module {
-    pub fn load(context: &Arc<Context>, ptx: String, entry: &str) -> Result<Self> {
-        let [ptx, entry] =
-            [ptx, entry.into()].map(|text| CString::new(text).expect("PTX has no NUL"));
-        let mut log = [0u8; 4096];
-        let mut options = [
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ];
-        let mut values = [
-            log.as_mut_ptr().cast(),
-            std::ptr::without_provenance_mut(log.len()),
-        ];
-        // SAFETY: the text ends in NUL, and each option has its value.
-        let loaded = context.bound(|| unsafe {
-            output(|module| {
-                cuModuleLoadDataEx(
-                    module,
-                    ptx.as_ptr().cast(),
-                    2,
-                    options.as_mut_ptr(),
-                    values.as_mut_ptr(),
-                )
-            })
-        });
-        let raw = loaded.map_err(|mut error| {
-            if let Error::Driver { detail, .. } = &mut error {
-                *detail = format!("{detail}\n{}", driver::text(&log))
-                    .trim_end()
-                    .into();
-            }
-            error
-        })?;
-        let mut module = Self {
-            context: context.clone(),
-            raw,
-            function: null_mut(),
-        };
-        // SAFETY: the module is loaded, and the name ends in NUL.
-        module.function = context.bound(|| unsafe {
-            output(|function| cuModuleGetFunction(function, raw, entry.as_ptr()))
-        })?;
-        Ok(module)
-    }
-}
-
-impl Drop for Module {
-    fn drop(&mut self) {
-        release(|| self.context.synchronize());
-        // SAFETY: its launches have run, and nothing is left to make another.
-        release(|| self.context.bound(|| unsafe { cuModuleUnload(self.raw) }));
+    /// Waits for all the context's work, and tells whether `address`, if any, is its memory.
+    #[cfg(feature = "cust")]
+    pub fn synchronize_and_find(&self, address: Option<u64>) -> Result<bool> {
+        // Values of `CUpointer_attribute`.
+        const CONTEXT: u32 = 1;
+        const DEVICE_ORDINAL: u32 = 9;
+        // SAFETY: waiting has no precondition, and each query writes a value of the type given.
+        self.enter_relaxed(|| unsafe {
+            cuCtxSynchronize()?;
+            let Some(at) = address else { return Ok(true) };
+            let context = output::<Opaque>(|to| cuPointerGetAttribute(to.cast(), CONTEXT, at))?;
+            let ordinal = output::<i32>(|to| cuPointerGetAttribute(to.cast(), DEVICE_ORDINAL, at))?;
+            // Stream-ordered memory has no context.
+            Ok((context.is_null() || context == self.raw) && ordinal as usize == self.ordinal)
+        })
     }
 }
 

@@ -48,8 +48,9 @@ tuning! {
     broadcast_turns = 16, 1..=64;
     /// The fewest items for each bin in each copy that a block makes of a scatter's bins.
     bin_items = 4, 1..=1_000_000;
-    /// Whether a launch may start while the one before it runs, where the GPU can.
-    overlap = 1, [0, 1];
+    /// Whether to use programmatic dependent launch, on Hopper and later. It is off until the stress
+    /// test in `tests/driver/overlap.rs` has passed on hardware.
+    overlap = 0, [0, 1];
     /// Bits of index arithmetic where 32 would do. Tests set 64 to reach that code with small arrays.
     index_bits = 32, [32, 64];
 }

@@ -2,26 +2,25 @@
 
 use std::ptr::null_mut;
 
-use evenkeel::cust::memory::DeviceBuffer;
-use evenkeel::cust::sys::{self, CUcontext, CUresult, cudaError_enum::CUDA_SUCCESS};
 use evenkeel::{Array, Device, Error, Result, s};
 use rayon::prelude::*;
 
-use crate::contexts::current;
-use crate::harness::{assert_fails, assert_values, vector};
-use crate::simulator::{self, announce, check, gpu};
+use crate::harness::{announce, assert_fails, assert_values, vector};
+use crate::raw::{Opaque, check, current, within};
+use crate::simulator::{self, gpu};
 
-/// The driver calls that the library declares.
+/// The driver calls that the library declares, less those behind a feature that is off.
 fn driver_calls() -> Vec<&'static str> {
-    let source = include_str!("../../host/cuda/driver.rs");
-    let declared = source
-        .lines()
-        .filter_map(|line| line.strip_prefix("    ")?.split_once('('));
+    let lines: Vec<&str> = include_str!("../../host/cuda/driver.rs").lines().collect();
+    let built = |pair: &&[&str]| cfg!(feature = "cust") || !pair[0].contains("\"cust\"");
+    let declared = lines.windows(2).filter(built);
     declared
-        .map(|(name, _)| name)
+        .filter_map(|pair| Some(pair[1].strip_prefix("    ")?.split_once('(')?.0))
         .filter(|name| name.starts_with("cu"))
         .collect()
 }
+
+const FAILING_CALL: &str = "EVENKEEL_TEST_FAILING_CALL";
 
 /// The fault that this process was started with.
 struct Fault {
@@ -37,7 +36,8 @@ impl Fault {
             match &error {
                 Error::Driver { call, name, .. } => {
                     assert!(
-                        self.call.starts_with(call) && name.starts_with("CUDA_ERROR_"),
+                        self.call.trim_end_matches("_v2") == *call
+                            && name.starts_with("CUDA_ERROR_"),
                         "{error}"
                     );
                 }
@@ -49,7 +49,8 @@ impl Fault {
     }
 
     /// Makes every kind of call. No write can be repeated unseen, so a failed one must change nothing.
-    fn exercise(&self, primary: Option<CUcontext>) -> Result<()> {
+    #[cfg_attr(not(feature = "cust"), expect(unused_variables))]
+    fn exercise(&self, primary: Option<Opaque>) -> Result<()> {
         let device = self.survive(|| Device::cuda(0))?;
         let mut x = self.survive(|| Array::from_slice(&device, &[1f32; 20], [20]))?;
         let picks = self.survive(|| Array::from_slice(&device, &[3, 3], [2]))?;
@@ -67,7 +68,9 @@ impl Fault {
         self.survive(|| device.trim())?;
 
         // `cust` does not try again when its own allocation or release fails.
+        #[cfg(feature = "cust")]
         if let Some(primary) = primary.filter(|_| !self.call.starts_with("cuMem")) {
+            use evenkeel::cust::memory::DeviceBuffer;
             let adopted = self.survive(|| {
                 let buffer = within(primary, || DeviceBuffer::from_slice(&[7u8]).unwrap());
                 Array::from_device_buffer(&device, buffer, [1])
@@ -84,39 +87,26 @@ impl Fault {
 
 /// Makes one of the test's own calls, which the fault may hit too.
 #[track_caller]
-fn insist(mut call: impl FnMut() -> CUresult) {
-    if call() != CUDA_SUCCESS {
+fn insist(mut call: impl FnMut() -> u32) {
+    if call() != 0 {
         check(call());
     }
 }
 
-fn within<T>(context: CUcontext, work: impl FnOnce() -> T) -> T {
-    // SAFETY: the context is retained.
-    check(unsafe { sys::cuCtxSetCurrent(context) });
-    let result = work();
-    // SAFETY: null is no context.
-    check(unsafe { sys::cuCtxSetCurrent(null_mut()) });
-    result
-}
-
-/// Runs `work` with the primary context retained, so that its release cannot hide a leak.
-fn assert_no_leak(work: impl FnOnce(CUcontext)) {
-    let (mut primary, mut flags, mut active) = (null_mut(), 0, 1);
-    // SAFETY: each call writes through valid pointers, and the context is retained while it is used.
+/// Runs `work` with the primary context, and asserts that it leaves nothing allocated or current.
+fn assert_no_leak(work: impl FnOnce(Opaque)) {
+    let (mut primary, mut free, mut total) = (null_mut(), 0usize, 1usize);
+    // SAFETY: each call writes through valid pointers, and the context stays retained.
     unsafe {
-        insist(|| sys::cuInit(0));
-        insist(|| sys::cuDevicePrimaryCtxRetain(&mut primary, 0));
+        insist(|| cu!(cuInit(0)));
+        insist(|| cu!(cuDevicePrimaryCtxRetain(&raw mut primary, 0)));
         work(primary);
         assert!(current().is_null(), "a context was left current");
-        let (mut free, mut total) = (0, 1);
-        within(primary, || {
-            check(sys::cuMemGetInfo_v2(&mut free, &mut total))
-        });
-        assert_eq!(free, total, "memory leaked");
-        insist(|| sys::cuDevicePrimaryCtxRelease_v2(0));
-        check(sys::cuDevicePrimaryCtxGetState(0, &mut flags, &mut active));
+        check(within(primary, || {
+            cu!(cuMemGetInfo_v2(&raw mut free, &raw mut total))
+        }));
     }
-    assert_eq!(active, 0, "the context leaked");
+    assert_eq!(free, total, "memory leaked");
 }
 
 #[test]
@@ -125,7 +115,7 @@ fn each_driver_call_fails_in_turn() {
     if simulator::is_child() {
         let rule = std::env::var("CUDASIM_FAIL").unwrap();
         let fault = Fault {
-            call: rule.split(':').next().unwrap().into(),
+            call: std::env::var(FAILING_CALL).unwrap(),
             lasting: rule.ends_with('+'),
         };
         match fault.lasting {
@@ -133,17 +123,29 @@ fn each_driver_call_fails_in_turn() {
             false => assert_no_leak(|primary| fault.exercise(Some(primary)).unwrap()),
         }
     } else if simulator::is_present(path) {
-        let strikes = |rule: String| {
-            let settings = [("CUDASIM_FAIL", &*rule), ("CUDASIM_PTXAS", "")];
-            simulator::run(path, &settings).contains("as CUDASIM_FAIL asks")
-        };
-        let sweep = |call: &&str| {
-            let once = (1..).take_while(|n| strikes(format!("{call}:{n}"))).count();
+        let sweep = |&call: &&str| {
+            // Only an overlapped launch makes that call, which the simulator counts as a plain one.
+            let (counted, tuning) = match call {
+                "cuLaunchKernelEx" => ("cuLaunchKernel", "overlap=1"),
+                _ => (call, ""),
+            };
+            let strikes = |when: String| {
+                let settings = [
+                    (FAILING_CALL, call),
+                    ("CUDASIM_FAIL", &format!("{counted}:{when}")),
+                    ("CUDASIM_PTXAS", ""),
+                    ("EVENKEEL_TUNING", tuning),
+                ];
+                simulator::run(path, &settings).contains("as CUDASIM_FAIL asks")
+            };
+            let once = (1..).take_while(|n| strikes(format!("{n}"))).count();
             assert!(once > 0, "the exercise never calls {call}");
             let starts = (1..=once).step_by(once.div_ceil(5));
-            once + starts.filter(|n| strikes(format!("{call}:{n}+"))).count()
+            once + starts.filter(|n| strikes(format!("{n}+"))).count()
         };
-        let calls = driver_calls();
+        let mut calls = driver_calls();
+        // That takes an eviction, which has a test of its own in `contexts`.
+        calls.retain(|&call| call != "cuModuleUnload");
         assert!(calls.contains(&"cuLaunchKernel"));
         let faults: usize = calls.par_iter().map(sweep).sum();
         announce(&format!(
@@ -216,8 +218,32 @@ simulated! {
         assert_eq!(Device::best()?, Device::cpu());
     }
 
+    with ("CUDASIM_FAIL", "cuInit:1:34");
+    fn with_nvidias_stub_library_best_is_the_cpu_and_asks_only_once() {
+        // The simulator would answer a second `cuInit` with a GPU.
+        assert_eq!([Device::best()?, Device::best()?], [Device::cpu(), Device::cpu()]);
+        assert_fails(Device::cuda(0), &["no NVIDIA driver", "stub", "Device::cpu()"]);
+    }
+
     with ("CUDASIM_FAIL", "cuDevicePrimaryCtxRetain:1+:214");
     fn a_broken_gpu_is_not_a_silent_fallback() {
         assert_fails(Device::best(), &["cuDevicePrimaryCtxRetain", "ECC_UNCORRECTABLE"]);
+    }
+}
+
+// A program that links `cust` does not start without the driver.
+#[cfg(not(feature = "cust"))]
+on_gpu! {
+    @if |_| true;
+    with ("LD_LIBRARY_PATH", "");
+    fn without_a_driver_best_is_the_cpu() {
+        if crate::raw::DRIVER.is_ok() {
+            announce("SKIPPED without_a_driver_best_is_the_cpu: the system has a driver");
+            return Ok(());
+        }
+        assert_fails(Device::cuda(0), &["no NVIDIA driver", "Device::cpu()"]);
+        let device = Device::best()?;
+        assert_eq!(device, Device::cpu());
+        assert_values(&vector(&device, &[1f32, 2.]).sum(..), &[3.]);
     }
 }

@@ -1,14 +1,19 @@
-//! The CUDA device against the driver: faults, traffic, contexts and shared memory.
+//! The CUDA device against the driver: faults, traffic, contexts, graphs and shared memory.
 //!
-//! Those that need `cudasim`, a stand-in driver, print that they were skipped on a real GPU.
+//! A test says that it was skipped if there is no GPU, or if it needs `cudasim`, a stand-in driver.
 
 #[path = "../suite/harness.rs"]
 #[allow(dead_code, unused_macros, reason = "the main suite uses the rest")]
 mod harness;
 #[macro_use]
+mod raw;
+#[macro_use]
 mod simulator;
 
+mod capture;
 mod contexts;
 mod faults;
-mod sharing;
+mod overlap;
 mod traffic;
+#[cfg(feature = "cust")]
+mod with_cust;

@@ -1,35 +1,39 @@
 //! Runs a test in a child process with settings for `cudasim`, and reads what that traced.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
-use std::{env, fs, io, process, thread};
+use std::{env, fs, process, thread};
 
-use evenkeel::cust::sys::{CUresult, cudaError_enum::CUDA_SUCCESS};
 use evenkeel::{Device, Result};
 use serde_json::Value;
 
-use crate::harness::run_child;
+use crate::harness::{announce, gpu_or_skip, run_child};
 
 const CHILD: &str = "EVENKEEL_TEST_CHILD";
 
-/// Makes a test that runs each body under `cudasim`, traced and with the settings given.
-macro_rules! simulated {
-    ($($(with $setting:expr;)* fn $name:ident() $body:block)*) => {$(
+/// Makes tests that each run in a process of their own, on any GPU, with the settings given.
+macro_rules! on_gpu {
+    (@if $can_run:expr; $($(with $setting:expr;)* fn $name:ident() $body:block)*) => {$(
         #[test]
-        fn $name() -> evenkeel::Result<()> {
+        fn $name() -> std::result::Result<(), Box<dyn std::error::Error>> {
             let path = concat!(module_path!(), "::", stringify!($name));
             if $crate::simulator::is_child() {
                 $body
-                return Ok(());
-            }
-            if $crate::simulator::is_present(path) {
+            } else if $can_run(path) {
                 $crate::simulator::run(path, &[$($setting),*]);
             }
             Ok(())
         }
     )*};
+    ($($tests:tt)*) => {
+        on_gpu!(@if |path| $crate::harness::gpu_or_skip(path).is_some(); $($tests)*);
+    };
+}
+
+/// The same, for tests that need `cudasim`.
+macro_rules! simulated {
+    ($($tests:tt)*) => { on_gpu!(@if $crate::simulator::is_present; $($tests)*); };
 }
 
 /// Whether this process is such a child. One that is ends itself if it hangs.
@@ -45,19 +49,16 @@ pub fn is_child() -> bool {
     is_child
 }
 
-/// Prints past the capture of a test's output, so that a skip is never taken for a pass.
-pub fn announce(message: &str) {
-    writeln!(io::stderr().lock(), "{message}").unwrap();
-}
-
 pub fn gpu() -> Device {
     Device::cuda(0).unwrap_or_else(|error| panic!("this test needs a GPU: {error}"))
 }
 
 /// Whether the driver is `cudasim`. If not, it says that the test is skipped.
 pub fn is_present(test: &str) -> bool {
-    let device = gpu().to_string();
-    let present = device.contains("cudasim");
+    let Some(device) = gpu_or_skip(test) else {
+        return false;
+    };
+    let present = device.to_string().contains("cudasim");
     if !present {
         announce(&format!("SKIPPED {test}: it needs cudasim, not {device}"));
     }
@@ -79,16 +80,6 @@ pub fn run(path: &str, settings: &[(&str, &str)]) -> String {
     let printed = run_child(path, &[&traced, settings].concat());
     fs::remove_dir_all(folder).unwrap();
     printed
-        .lines()
-        .filter(|line| line.starts_with("SKIPPED"))
-        .for_each(announce);
-    printed
-}
-
-/// Asserts that a raw call succeeded.
-#[track_caller]
-pub fn check(status: CUresult) {
-    assert_eq!(status, CUDA_SUCCESS);
 }
 
 /// The PTX file of each module loaded so far.

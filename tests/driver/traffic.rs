@@ -5,8 +5,8 @@ use std::process::Command;
 
 use evenkeel::{Array, Device, Element, Expr, Number, Result, arange, eval, f16, s, uniform};
 
-use crate::harness::{assert_values, counting, vector};
-use crate::simulator::{self, Trace, announce, gpu};
+use crate::harness::{announce, assert_values, counting, vector};
+use crate::simulator::{self, Trace, gpu};
 
 #[path = "../../examples"]
 #[allow(dead_code, reason = "each example has a `main`")]
@@ -14,6 +14,8 @@ mod programs {
     pub mod leaf_probabilities;
     pub mod match_matrix;
 }
+
+const OVERLAP: (&str, &str) = ("EVENKEEL_TUNING", "overlap=1");
 
 fn random(device: &Device, seed: u64, shape: &[usize]) -> Array<f32> {
     uniform(device, seed, shape).eval().unwrap()
@@ -121,8 +123,8 @@ fn assemble(ptx: &Path) -> Option<(String, String)> {
     Some((report, tool("nvdisasm", &["--print-code"], &cubin)?))
 }
 
-/// Asserts of each module loaded so far that it has no stack frame or spill, that it waits for the
-/// launch before it ahead of any global access, and that it has each of `instructions`.
+/// Asserts of each module loaded so far that it has no stack frame or spill, that it has each of
+/// `instructions`, and that with overlap on it waits for the launch before it ahead of any global access.
 fn assert_machine_code(instructions: &[&str]) {
     let modules = simulator::modules();
     assert!(!modules.is_empty());
@@ -134,7 +136,9 @@ fn assert_machine_code(instructions: &[&str]) {
         };
         let clean = " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
         assert!(report.contains(clean), "{report}");
-        let (early, _) = code.split_once("ACQBULK").expect("the kernel waits");
+        let early = code.split_once("ACQBULK").map(|(early, _)| early);
+        assert_eq!(early.is_some(), std::env::var_os(OVERLAP.0).is_some());
+        let early = early.unwrap_or_default();
         for access in [" LDG", " STG", " LD.", " ST.", " ATOMG", " RED", " CCTL"] {
             assert!(!early.contains(access), "an early{access} in {module:?}");
         }
@@ -145,6 +149,7 @@ fn assert_machine_code(instructions: &[&str]) {
 }
 
 simulated! {
+    with OVERLAP;
     fn the_main_jobs_are_one_pass_each_and_spill_nothing() {
         let device = gpu();
         let (matches, leaves, chain) = main_jobs(&device)?;
@@ -175,6 +180,7 @@ simulated! {
         check_column_sectors::<f64>(&device)?;
     }
 
+    with OVERLAP;
     fn transposing_odd_sides_touches_few_extra_sectors() {
         let device = gpu();
         check_transposed_sectors::<f32>(&device)?;
@@ -261,6 +267,7 @@ simulated! {
         }
     }
 
+    with OVERLAP;
     fn a_block_adds_to_each_element_of_a_small_target_once() {
         const LEN: usize = 1 << 19;
         let device = gpu();

@@ -154,9 +154,11 @@ fn placeholders_have_shapes_and_no_values(device: &Device) -> Result<()> {
 }
 
 #[test]
-#[cfg_attr(not(feature = "cuda"), ignore = "needs --features cuda")]
 fn operands_on_two_devices_are_an_error() -> Result<()> {
-    let (cpu, gpu) = (Device::cpu(), Device::cuda(0)?);
+    let Some(gpu) = crate::harness::gpu_or_skip("operands_on_two_devices_are_an_error") else {
+        return Ok(());
+    };
+    let cpu = Device::cpu();
     let (mut here, there) = (counting(&cpu, &[2]), counting(&gpu, &[2]));
     let both = [&cpu.to_string()[..], &gpu.to_string()[..]];
     assert_fails((&here + &there).eval(), &both);

@@ -92,7 +92,6 @@ fn every_thread_count_gives_the_same_bits() {
 
 /// Arrays large enough to need them would take too long, so a setting asks for them.
 #[test]
-#[cfg_attr(not(feature = "cuda"), ignore = "needs --features cuda")]
 fn cuda_kernels_with_64_bit_indices_keep_every_promise() {
     let test = concat!(module_path!(), "::random_graphs_keep_every_promise::cuda");
     run_child(

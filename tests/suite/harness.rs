@@ -1,9 +1,10 @@
 //! Stamps a test body out for each device, and the helpers that test bodies share.
 
 use std::fmt::Debug;
+use std::io::Write;
 use std::process::{Command, ExitCode, Termination};
 
-use evenkeel::{Array, Device, Element, Expr, Result};
+use evenkeel::{Array, Device, Element, Error, Expr, Result};
 
 /// Makes the tests `name::cpu` and `name::cuda` from each `fn name(&Device)`.
 ///
@@ -21,7 +22,6 @@ macro_rules! on_each_device {
             }
 
             #[test]
-            #[cfg_attr(not(feature = "cuda"), ignore = "needs --features cuda")]
             $(#[$attribute])*
             fn cuda() -> std::process::ExitCode {
                 $crate::harness::$run(concat!(module_path!(), "::cuda"), super::$name)
@@ -31,12 +31,36 @@ macro_rules! on_each_device {
     ($($tests:tt)*) => { on_each_device!(@through run; $($tests)*); };
 }
 
+/// Prints past the capture of a test's output, so that a skip is never taken for a pass.
+pub fn announce(line: &str) {
+    let line = format!("{line}\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// GPU 0. Where there is none, this says that `test` is skipped, or panics if
+/// `EVENKEEL_TEST_NEEDS_GPU` is set.
+pub fn gpu_or_skip(test: &str) -> Option<Device> {
+    let may_skip = std::env::var_os("EVENKEEL_TEST_NEEDS_GPU").is_none();
+    let missing = match Device::cuda(0) {
+        Ok(device) => return Some(device),
+        Err(Error::CudaDisabled) if may_skip => "the `cuda` feature is off",
+        Err(Error::NoDriver { .. }) if may_skip => "there is no NVIDIA driver",
+        Err(Error::NoGpu { .. }) if may_skip => "there is no GPU",
+        Err(error) => panic!("this test needs a GPU: {error}"),
+    };
+    announce(&format!("SKIPPED {test}: {missing}"));
+    None
+}
+
 /// Runs a test body on the device that its path ends in, with recycled buffers poisoned.
 pub fn run<R: Termination>(path: &str, body: fn(&Device) -> R) -> ExitCode {
     let mut device = Device::cpu();
     device.set_poison(true);
     if path.ends_with("::cuda") {
-        device = Device::cuda(0).unwrap_or_else(|error| panic!("this test needs a GPU: {error}"));
+        let Some(gpu) = gpu_or_skip(path) else {
+            return ExitCode::SUCCESS;
+        };
+        device = gpu;
         device.set_poison(true);
     }
     body(&device).report()
@@ -68,6 +92,8 @@ pub fn run_child(path: &str, environment: &[(&str, &str)]) -> String {
         "{name} with {environment:?}: {}\n{printed}{errors}",
         output.status
     );
+    let skips = errors.lines().filter(|line| line.starts_with("SKIPPED"));
+    skips.for_each(announce);
     format!("{printed}{errors}")
 }
 

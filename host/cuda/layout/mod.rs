@@ -26,7 +26,7 @@ pub(super) const PARTIAL_BYTES: usize = 4 << 20;
 pub(super) const TICKETS: usize = 8192;
 
 /// All that a kernel's text depends on. It holds no size and no scalar.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Recipe {
     pub code: Vec<Instruction>,
     pub rank: usize,
