@@ -4,25 +4,42 @@ use crate::{Error, Result, Shape, Site};
 use std::ops::RangeFull;
 
 /// An integer that names an axis, a size or a position. Negative axes count from the end.
-pub trait Axis: Copy {
-    #[doc(hidden)]
-    fn value(self) -> i128;
-}
+///
+/// This trait, like every other that an argument implements, is sealed:
+///
+/// ```compile_fail,E0277
+/// struct Beyond;
+/// impl evenkeel::Axes for Beyond {}
+/// ```
+pub trait Axis: sealed::Axis {}
+impl<A: sealed::Axis> Axis for A {}
 
 /// A list of [`Axis`] values: an array, slice, `Vec` or [`Shape`], or a reference to one.
-pub trait Sizes {
-    #[doc(hidden)]
-    fn values(&self) -> impl Iterator<Item = i128>;
-}
+pub trait Sizes: sealed::Sizes {}
+impl<S: sealed::Sizes + ?Sized> Sizes for S {}
 
 /// The axes of a reduction: `..` for all, `1`, `-1`, `[0, 2]`, or any of those in [`keep`].
-pub trait Axes {
-    #[doc(hidden)]
-    const KEEP: bool = false;
+pub trait Axes: sealed::Axes {}
+impl<A: sealed::Axes + ?Sized> Axes for A {}
 
-    /// The axes as a bit set.
-    #[doc(hidden)]
-    fn set(&self, site: Site, shape: &[usize]) -> Result<u8>;
+/// Memory safety rests on these methods, so users cannot implement them.
+pub(crate) mod sealed {
+    use crate::{Result, Site};
+
+    pub trait Axis: Copy {
+        fn value(self) -> i128;
+    }
+
+    pub trait Sizes {
+        fn values(&self) -> impl Iterator<Item = i128>;
+    }
+
+    pub trait Axes {
+        const KEEP: bool = false;
+
+        /// The axes as a bit set, all of which `shape` has.
+        fn set(&self, site: Site, shape: &[usize]) -> Result<u8>;
+    }
 }
 
 /// Axes that a reduction leaves as size 1; see [`keep`].
@@ -45,14 +62,13 @@ pub(crate) fn position(index: i128, count: usize) -> Option<usize> {
     (index < count).then_some(index)
 }
 
-#[inline(always)]
+#[cold]
 pub(crate) fn no_axis(site: Site, axis: i128, shape: &[usize]) -> Error {
-    std::hint::cold_path();
     let shape = shape.to_vec();
     Error::Axis { site, axis, shape }
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn resolve(site: Site, axis: i128, shape: &[usize]) -> Result<usize> {
     match position(axis, shape.len()) {
         Some(axis) => Ok(axis),
@@ -78,17 +94,17 @@ pub(crate) fn set_of(
 
 macro_rules! impl_axis {
     ($($type:ty),*) => {$(
-        impl Axis for $type {
+        impl sealed::Axis for $type {
             #[inline]
             fn value(self) -> i128 {
                 self as i128
             }
         }
 
-        impl Axes for $type {
+        impl sealed::Axes for $type {
             #[inline]
             fn set(&self, site: Site, shape: &[usize]) -> Result<u8> {
-                Ok(1 << resolve(site, self.value(), shape)?)
+                Ok(1 << resolve(site, *self as i128, shape)?)
             }
         }
     )*};
@@ -97,28 +113,28 @@ impl_axis!(usize, isize, i32, i64, u32);
 
 macro_rules! impl_list {
     ($([$($generics:tt)*] $type:ty),*) => {$(
-        impl<$($generics)*> Sizes for $type {
+        impl<$($generics)*> sealed::Sizes for $type {
             fn values(&self) -> impl Iterator<Item = i128> {
-                self.iter().map(|axis| axis.value())
+                self.iter().map(|axis| sealed::Axis::value(*axis))
             }
         }
 
-        impl<$($generics)*> Axes for $type {
+        impl<$($generics)*> sealed::Axes for $type {
             fn set(&self, site: Site, shape: &[usize]) -> Result<u8> {
-                set_of(site, self.values(), shape)
+                set_of(site, sealed::Sizes::values(self), shape)
             }
         }
     )*};
 }
 impl_list!([A: Axis, const N: usize] [A; N], [A: Axis] [A], [A: Axis] Vec<A>, [] Shape);
 
-impl<S: Sizes + ?Sized> Sizes for &S {
+impl<S: Sizes + ?Sized> sealed::Sizes for &S {
     fn values(&self) -> impl Iterator<Item = i128> {
         (**self).values()
     }
 }
 
-impl<A: Axes + ?Sized> Axes for &A {
+impl<A: Axes + ?Sized> sealed::Axes for &A {
     const KEEP: bool = A::KEEP;
 
     fn set(&self, site: Site, shape: &[usize]) -> Result<u8> {
@@ -126,7 +142,7 @@ impl<A: Axes + ?Sized> Axes for &A {
     }
 }
 
-impl<A: Axes> Axes for Keep<A> {
+impl<A: Axes> sealed::Axes for Keep<A> {
     const KEEP: bool = true;
 
     fn set(&self, site: Site, shape: &[usize]) -> Result<u8> {
@@ -134,7 +150,7 @@ impl<A: Axes> Axes for Keep<A> {
     }
 }
 
-impl Axes for RangeFull {
+impl sealed::Axes for RangeFull {
     #[inline]
     fn set(&self, _: Site, shape: &[usize]) -> Result<u8> {
         Ok(((1u16 << shape.len()) - 1) as u8)

@@ -32,12 +32,12 @@ impl fmt::Display for Site {
     }
 }
 
-/// A mistake in an expression, or a failure of a device.
+/// An error in an expression, or a failure of a device.
 #[allow(
     missing_docs,
     reason = "each variant's message says what its fields are"
 )]
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// Two operands' shapes do not broadcast together.
@@ -131,6 +131,15 @@ pub enum Error {
     /// An expression over a placeholder was evaluated.
     #[error("{site}: a placeholder has a shape but no data, so it cannot be evaluated")]
     Placeholder { site: Site },
+    /// A compiled function was given something other than what it was compiled for.
+    #[error("{site}: {role} {position} is {given}, where {expected} is expected")]
+    Signature {
+        site: Site,
+        role: &'static str,
+        position: usize,
+        given: String,
+        expected: String,
+    },
     /// Memory could not be had, even after emptying the pool.
     #[error("out of memory on {device}: cannot allocate {bytes} bytes")]
     OutOfMemory { device: String, bytes: u128 },
@@ -198,7 +207,14 @@ pub enum Error {
     Sharing { site: Site, problem: &'static str },
 }
 
-/// Quick paths box their errors, so that what they return fits in registers.
+/// The same sentence as `Display`, because that is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Hot paths box their errors, so that what they return fits in registers.
 #[doc(hidden)]
 impl From<Box<Error>> for Error {
     fn from(error: Box<Error>) -> Self {

@@ -1,113 +1,208 @@
-//! Evaluation: expression, to plan, to device.
+//! Evaluation: flatten an expression, look up its executable, and run that.
 
-use crate::device::{Outputs, Stop, evaluate, evaluate_again};
-use crate::expr::node::{Kind, Node, Term, mismatch};
-use crate::expr::walk::{Event, walk};
-use crate::{Array, Device, Element, Error, Expr, Result, Site};
+use crate::device::on_runtime;
+use crate::expr::{Flat, Hole, Node, Term, common_device_id, nodes_of};
+use crate::plan::{Plan, PlanReport};
+use crate::program::Arguments;
+use crate::runtime::{Executable, Recent, Slots, Stop, Temporaries};
+use crate::{Device, Element, Error, Expr, Result, Shape, Site};
+use evenkeel_ir::DType;
+use smallvec::SmallVec;
+use std::cell::Cell;
 use std::mem::MaybeUninit;
-use std::panic::Location;
+use std::slice;
 
-/// Runs roots that carry no mistake, and are all on one device.
-pub(crate) fn run(roots: &[&Term], outputs: Outputs) -> Result<()> {
-    evaluate(roots, outputs).map_err(|stop| error_of(stop, roots))
+/// The longest program after which a thread keeps the memory that it was flattened in.
+const KEPT_INSTRUCTIONS: usize = 1 << 10;
+
+pub(crate) type Terms = SmallVec<Term, 2>;
+
+/// What a thread keeps between evaluations.
+#[derive(Default)]
+struct Workspace {
+    flat: Flat,
+    recent: Recent,
 }
 
-/// [`run`] for one root, to an array or else a mistake. This much is all in registers.
-fn run_to_array(root: &Term, op: &'static str, location: &'static Location) -> Term {
-    #[inline(never)]
-    fn by_tape(root: &Term, op: &'static str, location: &'static Location) -> Term {
-        let (site, mut results) = (Site { op, location }, [Term::scalar(false)]);
-        if let Err(stop) = evaluate(&[root], Outputs::Arrays(site, &mut results)) {
-            return error_of(stop, &[root]).into();
+thread_local! {
+    static WORKSPACE: Cell<Option<Box<Workspace>>> = const { Cell::new(None) };
+}
+
+/// The values of the placeholders that stand for a compiled function's arguments: the [`Node::id`]
+/// of each, and an address or a scalar's bits.
+pub(crate) type Values<'a> = &'a [(usize, u64)];
+
+/// The position among some placeholders of the one that a hole waits for.
+pub(crate) fn position_of(
+    hole: &Hole,
+    mut placeholders: impl Iterator<Item = usize>,
+) -> Result<usize> {
+    let site = hole.site;
+    (placeholders.position(|id| id == hole.placeholder)).ok_or(Error::Placeholder { site })
+}
+
+/// Calls `run` with the device, the executable and the arguments of roots that carry no error and
+/// are all on one device. Scalars alone run on the CPU.
+#[inline]
+fn with_executable<R>(
+    roots: &[Term],
+    values: Values,
+    run: impl FnOnce(&Device, &Executable, &Arguments) -> Result<R, Stop>,
+) -> Result<R> {
+    let kept = WORKSPACE.try_with(Cell::take).ok().flatten();
+    let mut workspace = kept.unwrap_or_default();
+    let Workspace { flat, recent } = &mut *workspace;
+    let outcome = (|| {
+        let device = flat.flatten(roots, |_| {}).unwrap_or(&Device::CPU);
+        for hole in &flat.holes {
+            let (_, word) = values[position_of(hole, values.iter().map(|value| value.0))?];
+            hole.fill(
+                word,
+                &mut flat.arguments.addresses,
+                &mut flat.arguments.scalars,
+            );
         }
-        let [result] = results;
-        result
+        device.refuse_capture()?;
+        let executable =
+            on_runtime!(device, runtime => runtime.lookup(recent, &flat.program, &flat.arguments))?;
+        run(device, &executable, &flat.arguments)
+    })();
+    if flat.program.instructions.len() > KEPT_INSTRUCTIONS {
+        *flat = Flat::default();
     }
-    // SAFETY: the buffer is new, and of the result's bytes.
-    let again = unsafe {
-        evaluate_again(
-            root,
-            #[inline(always)]
-            |bytes| Term::allocated(Site { op, location }, &Device::CPU, bytes, root).ok(),
-        )
-    };
-    again.unwrap_or_else(|| by_tape(root, op, location))
+    let _ = WORKSPACE.try_with(|kept| kept.set(Some(workspace)));
+    outcome.map_err(|stop| error_of(stop, roots, values))
 }
 
-/// [`run`] for one root, to the host's memory, which is aligned for it and as long.
-fn run_to_host(root: &Term, bytes: &mut [MaybeUninit<u8>]) -> Result<()> {
-    // SAFETY: those bytes are borrowed, and fit the result.
-    match unsafe { evaluate_again(root, |_| Some(((), bytes.as_mut_ptr() as usize))) } {
-        Some(()) => Ok(()),
-        None => run(&[root], Outputs::Host(bytes)),
-    }
-}
-
-#[cold]
-fn error_of(stop: Stop, roots: &[&Term]) -> Error {
-    match stop {
-        Stop::Failed(error) => *error,
-        Stop::BadIndex => find_bad_index(roots).expect_err("an operation has the bad index found"),
-    }
-}
-
-/// Fails with the first bad index of the first operation that has one.
-fn find_bad_index(roots: &[&Term]) -> Result<()> {
-    let mut checked: Vec<&Node> = Vec::new();
-    walk(roots, |event| match event {
-        Event::Node(node) if node.kind.checks_indices(node.inputs.len()) => checked.push(node),
-        _ => {}
-    });
-    for node in checked {
-        let (axis, size) = match (&node.kind, &node.inputs[..]) {
-            (&Kind::Claim(axis), [_, _, size]) if let Some((_, size)) = size.bits() => {
-                (axis.into(), size as usize)
-            }
-            (&(Kind::Gather(axis) | Kind::Scatter(axis)), [source, ..]) => {
-                (axis.into(), source.shape()[usize::from(axis)])
-            }
-            _ => continue,
-        };
-        let indices =
-            Expr::<i64>::new(node.inputs[1].cast(node.site, evenkeel_ir::DType::I64)).reshape([-1]);
-        let bad = indices.less(0) | indices.greater_equal(size as i64);
-        if bad.any(..).item()? {
-            let index = indices
-                .slice(crate::s![bad.argmax(..).item()?])
-                .item()?
-                .into();
-            return Err(Error::Index {
-                site: node.site,
-                index,
-                axis,
-                size,
-            });
+/// A new array's term for each root that has a result, whose values are yet to be written.
+#[inline]
+pub(crate) fn allocate_results(
+    site: Site,
+    device: &Device,
+    roots: &[Term],
+    slots: &mut Slots,
+) -> Result<Terms, Box<Error>> {
+    let mut results = Terms::new();
+    for (root, slot) in roots.iter().zip(slots.outputs()) {
+        if let Some(slot) = *slot {
+            let (dtype, shape) = (root.dtype(), root.shape());
+            let buffer = device.allocate(shape.size() as u128 * dtype.size() as u128)?;
+            slots.set(slot, buffer.address(), buffer.bytes());
+            results.push(Term::data(site, buffer, dtype, shape));
         }
+    }
+    Ok(results)
+}
+
+/// Evaluates roots that carry no error and are all on one device, and gives a term with a buffer
+/// for each that does not write in place.
+///
+/// # Safety
+/// If a root writes in place, its caller holds the only references to the target. Each address among
+/// `values` is of a live array that its placeholder describes.
+pub(crate) unsafe fn evaluate_with(site: Site, roots: &[Term], values: Values) -> Result<Terms> {
+    with_executable(roots, values, |device, executable, arguments| {
+        let mut slots = Slots::new(executable, &arguments.addresses);
+        let results = allocate_results(site, device, roots, &mut slots)?;
+        // SAFETY: the executable is for these arguments, whose arrays the roots or the caller keep
+        // alive, and each result has a new buffer. After a failure the results are only dropped.
+        on_runtime!(device, runtime => unsafe { runtime.run(&mut slots, &arguments.scalars, Temporaries::Pooled) })?;
+        Ok(results)
+    })
+}
+
+/// Replaces each term, none of which is a write, with one that has a buffer.
+pub(crate) fn evaluate_all(site: Site, terms: &mut [Term]) -> Result<()> {
+    terms.iter().try_for_each(|term| term.check().map(drop))?;
+    common_device_id(site, terms)?;
+    let lazy: SmallVec<Term, 8> = (terms.iter())
+        .filter(|term| term.buffer().is_none())
+        .cloned()
+        .collect();
+    if !lazy.is_empty() {
+        // SAFETY: only `array::write` builds a term that writes in place.
+        let results = unsafe { evaluate_with(site, &lazy, &[])? };
+        let lazy = terms.iter_mut().filter(|term| term.buffer().is_none());
+        lazy.zip(results).for_each(|(term, result)| *term = result);
     }
     Ok(())
 }
 
+/// The error for a run of `roots` that stopped.
+#[cold]
+pub(crate) fn error_of(stop: Stop, roots: &[Term], values: Values) -> Error {
+    match stop {
+        Stop::Failed(error) => *error,
+        Stop::BadIndex(instruction) => {
+            let node = nodes_of(roots)[instruction].expect("an operation checks the indices");
+            let (Ok(error) | Err(error)) = first_bad_index(node, values);
+            error
+        }
+    }
+}
+
+/// The error for the first bad index of a node that has one, below which every index is good.
+fn first_bad_index(node: &Node, values: Values) -> Result<Error> {
+    let axis =
+        (node.kind.operation()).and_then(|operation| operation.checked_axis(node.inputs.len()));
+    let (site, axis) = (node.site, axis.expect("the node checks its indices"));
+    let size = node.inputs[0].shape()[axis];
+    let indices = Expr::<i64>::new(node.inputs[1].cast(site, DType::I64)).reshape([-1]);
+    let bad = indices.less(0) | indices.greater_equal(size as i64);
+    let first = indices.take_or(0, bad.argmax(..), 0);
+    // SAFETY: it writes no input, and `values` are those of a run whose caller still holds its arguments.
+    let first = unsafe { evaluate_with(site, &[first.term], values)? }.remove(0);
+    let index = Expr::<i64>::new(first).item()?.into();
+    Ok(Error::Index {
+        site,
+        index,
+        axis,
+        size,
+    })
+}
+
+/// The plan of roots that carry no error and are all on one device, or else on `device`.
+pub(crate) fn report(roots: &[Term], device: &Device) -> PlanReport {
+    let (mut flat, mut sites) = (Flat::default(), Vec::new());
+    let device = flat
+        .flatten(roots, |node| sites.push(node.map(|node| node.site)))
+        .unwrap_or(device);
+    let target = on_runtime!(device, runtime => runtime.target());
+    PlanReport::new(
+        &Plan::new(&flat.program, &flat.arguments.sizes, target),
+        &sites,
+    )
+}
+
 impl Term {
-    /// A term with the same values, in a buffer.
-    #[inline(always)]
+    /// A term with the same values, in a buffer. It is not a write.
     pub(crate) fn evaluated(&self, site: Site) -> Result<Self> {
         if self.check()?.buffer().is_some() {
             return Ok(self.clone());
         }
-        let result = run_to_array(self, site.op, site.location);
-        result.check()?;
-        Ok(result)
+        // SAFETY: only `array::write` builds a term that writes in place.
+        let mut results = unsafe { evaluate_with(site, slice::from_ref(self), &[])? };
+        Ok(results.pop().expect("the root has a result"))
+    }
+
+    /// Initialises `bytes`, which are aligned for the elements, with the values.
+    fn read_into(&self, bytes: &mut [MaybeUninit<u8>]) -> Result<()> {
+        if let Some(buffer) = self.buffer() {
+            return buffer.read(bytes);
+        }
+        with_executable(
+            slice::from_ref(self),
+            &[],
+            |device, executable, arguments| {
+                let mut slots = Slots::new(executable, &arguments.addresses);
+                // SAFETY: the executable is for these arguments, whose arrays this term keeps alive.
+                on_runtime!(device, runtime => unsafe { runtime.run_to_host(&mut slots, &arguments.scalars, bytes) })
+            },
+        )
     }
 }
 
 impl<T: Element> Expr<T> {
-    /// Computes the values. On a GPU it returns once the work is enqueued.
-    #[track_caller]
-    #[inline]
-    pub fn eval(&self) -> Result<Array<T>> {
-        self.term.evaluated(Site::new("eval")).map(Array::new)
-    }
-
     /// Computes the values, and gives them in row-major order.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let len = self.infer_shape()?.size();
@@ -121,148 +216,47 @@ impl<T: Element> Expr<T> {
     /// Computes the value of an expression that has exactly one.
     #[track_caller]
     pub fn item(&self) -> Result<T> {
-        let shape = self.term.check()?.shape();
-        if shape.size() != 1 {
-            return Err(Error::Length {
-                site: Site::new("item"),
-                shape: shape.to_vec(),
-                len: 1,
-            });
-        }
+        check_length(Site::new("item"), self.term.check()?.shape(), 1)?;
         let mut value = [MaybeUninit::uninit()];
         self.read_into(&mut value)?;
         // SAFETY: `read_into` has initialised it.
         Ok(unsafe { value[0].assume_init() })
     }
 
+    /// What evaluating it would launch, and why each temporary exists. Runs nothing.
+    ///
+    /// ```
+    /// # use evenkeel::{Array, Device};
+    /// let x = Array::full(&Device::best()?, 1f32, [1000, 64])?;
+    /// let plan = (&x - x.mean(0)).abs().max(..).plan()?;
+    /// // 1. mean: reads f32[1000, 64]; writes t1 f32[64] (a temporary of 256 bytes: mean at
+    /// //    src/main.rs:4:20 is a reduction that cannot share its user's launch)
+    /// // 2. sub, abs, max: reads f32[1000, 64], t1 f32[64]; writes f32[]
+    /// println!("{plan}");
+    /// assert_eq!(plan.launches(), 2);
+    /// # Ok::<(), evenkeel::Error>(())
+    /// ```
+    pub fn plan(&self) -> Result<PlanReport> {
+        let lazy = self.term.check()?.buffer().is_none();
+        Ok(report(
+            &slice::from_ref(&self.term)[..lazy.into()],
+            &Device::CPU,
+        ))
+    }
+
     /// Initialises `values`, which is as long as the expression, unless it fails.
     fn read_into(&self, values: &mut [MaybeUninit<T>]) -> Result<()> {
         // SAFETY: the bytes are those of `values`, and may stay uninitialised as it may.
-        let bytes = unsafe {
-            std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values))
-        };
-        match self.term.buffer() {
-            Some(buffer) => buffer.read(bytes),
-            None => run_to_host(&self.term, bytes),
-        }
+        self.term.read_into(unsafe {
+            slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values))
+        })
     }
 }
 
-/// Several expressions for [`eval`]: a tuple of up to eight, or an array, slice or `Vec` of one type.
-pub trait Expressions {
-    /// An [`Array`] for each.
-    type Arrays;
-
-    #[doc(hidden)]
-    fn eval_at(self, site: Site) -> Result<Self::Arrays>;
-}
-
-/// Evaluates several expressions together, so that they share work and read their inputs once.
-///
-/// ```
-/// # use evenkeel::{Device, arange, eval};
-/// let x = arange::<f32>(&Device::best()?, 5).eval()?;
-/// let (total, peak, doubled) = eval((x.sum(..), x.argmax(..), &x * 2.0))?; // one launch
-/// assert_eq!((total.item()?, peak.item()?, doubled.len()), (10.0, 4, 5));
-/// # Ok::<(), evenkeel::Error>(())
-/// ```
-#[track_caller]
-pub fn eval<E: Expressions>(expressions: E) -> Result<E::Arrays> {
-    expressions.eval_at(Site::new("eval"))
-}
-
-/// Replaces each term with one that has a buffer.
-pub(crate) fn evaluate_all(site: Site, terms: &mut [Term]) -> Result<()> {
-    let mut home = None;
-    for term in terms.iter() {
-        if let Some(node) = term.check()?.node()
-            && node.home != 0
-            && *home.get_or_insert(node.home) != node.home
-        {
-            return Err(mismatch(site, &*terms));
-        }
+pub(crate) fn check_length(site: Site, shape: &Shape, len: usize) -> Result<()> {
+    if shape.size() == len {
+        return Ok(());
     }
-    let lazy: Vec<&Term> = terms
-        .iter()
-        .filter(|term| term.buffer().is_none())
-        .collect();
-    let mut results = vec![Term::scalar(false); lazy.len()];
-    run(&lazy, Outputs::Arrays(site, &mut results))?;
-    let lazy = terms.iter_mut().filter(|term| term.buffer().is_none());
-    lazy.zip(results).for_each(|(term, result)| *term = result);
-    Ok(())
+    let shape = shape.to_vec();
+    Err(Error::Length { site, shape, len })
 }
-
-/// An expression, owned or borrowed, whose element type follows from its own.
-#[doc(hidden)]
-pub trait Typed: Into<Expr<Self::Element>> {
-    type Element: Element;
-}
-
-macro_rules! impl_typed {
-    ($($type:ty),*) => {$(
-        impl<T: Element> Typed for $type {
-            type Element = T;
-        }
-    )*};
-}
-impl_typed!(
-    Expr<T>,
-    &Expr<T>,
-    &&Expr<T>,
-    Array<T>,
-    &Array<T>,
-    &&Array<T>
-);
-
-macro_rules! impl_tuple {
-    () => {};
-    ($first:ident $first_term:ident $($type:ident $term:ident)*) => {
-        impl<$first: Typed, $($type: Typed),*> Expressions for ($first, $($type),*) {
-            type Arrays = (Array<$first::Element>, $(Array<$type::Element>),*);
-
-            fn eval_at(self, site: Site) -> Result<Self::Arrays> {
-                let ($first_term, $($term),*) = self;
-                let mut terms = [$first_term.into().term, $($term.into().term),*];
-                evaluate_all(site, &mut terms)?;
-                let [$first_term, $($term),*] = terms;
-                Ok((Array::new($first_term), $(Array::new($term)),*))
-            }
-        }
-        impl_tuple!($($type $term)*);
-    };
-}
-impl_tuple!(A a B b C c D d E e F f G g H h);
-
-impl<E: Typed> Expressions for Vec<E> {
-    type Arrays = Vec<Array<E::Element>>;
-
-    fn eval_at(self, site: Site) -> Result<Self::Arrays> {
-        let mut terms: Vec<Term> = self.into_iter().map(|expr| expr.into().term).collect();
-        evaluate_all(site, &mut terms)?;
-        Ok(terms.into_iter().map(Array::new).collect())
-    }
-}
-
-impl<E: Typed, const N: usize> Expressions for [E; N] {
-    type Arrays = [Array<E::Element>; N];
-
-    fn eval_at(self, site: Site) -> Result<Self::Arrays> {
-        let mut terms = self.map(|expr| expr.into().term);
-        evaluate_all(site, &mut terms)?;
-        Ok(terms.map(Array::new))
-    }
-}
-
-macro_rules! impl_borrowed {
-    ($($type:ty),*) => {$(
-        impl<E: Typed + Clone> Expressions for $type {
-            type Arrays = Vec<Array<E::Element>>;
-
-            fn eval_at(self, site: Site) -> Result<Self::Arrays> {
-                self.to_vec().eval_at(site)
-            }
-        }
-    )*};
-}
-impl_borrowed!(&[E], &Vec<E>);

@@ -14,7 +14,7 @@
 //! ```
 //!
 //! An [`Array`] holds values on a [`Device`]. Every operation is a method of [`Expr`], to which an
-//! array dereferences. Building an expression never panics: a mistake travels with it, and comes
+//! array dereferences. Building an expression never panics: an error travels with it, and comes
 //! out of [`Expr::eval`] as an [`Error`] that names the line that made it.
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -24,7 +24,7 @@ struct Readme;
 
 mod array;
 mod axes;
-mod counter;
+mod compiled;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
@@ -34,25 +34,25 @@ mod error;
 mod eval;
 mod explain;
 mod expr;
-mod packed;
-mod pattern;
+mod operators;
 mod plan;
+mod program;
 mod runtime;
 mod shape;
 mod slice;
-mod tape;
 
-pub use array::Array;
+pub use array::{Array, Expressions, eval};
 pub use axes::{Axes, Axis, Keep, Sizes, keep};
+pub use compiled::{Arguments, Compiled, compile};
 #[cfg(feature = "cust")]
 pub use cust;
-pub use device::{Device, Stats};
+pub use device::Device;
 pub use element::{Bits, Element, Float, Integer, Number};
 pub use error::{Error, Result, Site};
-pub use eval::{Expressions, eval};
-pub use evenkeel_kernels as kernels;
 pub use explain::{Cause, NanReport, Origin};
 pub use expr::{Expr, arange, concat, normal, uniform, where_};
 pub use half::{bf16, f16};
+pub use plan::PlanReport;
+pub use runtime::Stats;
 pub use shape::{MAX_RANK, Shape};
 pub use slice::{Slice, SliceRange};

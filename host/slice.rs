@@ -37,9 +37,13 @@ enum Pick {
 }
 
 /// A range of [`Axis`] values, of any of Rust's kinds.
-pub trait SliceRange {
+pub trait SliceRange: sealed::Sealed {
     /// Every `step`th position of the range.
     fn step(self, step: impl Axis) -> Slice;
+}
+
+mod sealed {
+    pub trait Sealed {}
 }
 
 impl<A: Axis> From<A> for Slice {
@@ -50,6 +54,8 @@ impl<A: Axis> From<A> for Slice {
 
 macro_rules! impl_range {
     ($([$($generics:tt)*] $type:ty, |$range:pat_param| $start:expr, $end:expr, $inclusive:literal;)*) => {$(
+        impl<$($generics)*> sealed::Sealed for $type {}
+
         impl<$($generics)*> SliceRange for $type {
             fn step(self, step: impl Axis) -> Slice {
                 let $range = self;

@@ -5,12 +5,17 @@ mod display;
 mod ndarray;
 #[cfg(feature = "cuda")]
 mod share;
+mod together;
 mod write;
 
+pub(crate) use crate::eval::check_length;
+pub use together::{Expressions, eval};
+pub(crate) use together::{for_each_tuple, sealed::Arrays};
+pub(crate) use write::must_detach;
+
 use crate::device::Buffer;
-use crate::expr::filled;
-use crate::expr::node::Term;
-use crate::{Device, Element, Error, Expr, Result, Shape, Site};
+use crate::expr::{Term, filled};
+use crate::{Device, Element, Expr, Result, Shape, Site};
 use std::ops::Deref;
 
 /// Values on a device, in row-major order. Dereferences to [`Expr`], which has the operations.
@@ -31,17 +36,6 @@ pub struct Array<T> {
     expr: Expr<T>,
 }
 
-pub(crate) fn check_length(site: Site, shape: &Shape, len: usize) -> Result<()> {
-    if shape.size() == len {
-        return Ok(());
-    }
-    Err(Error::Length {
-        site,
-        shape: shape.to_vec(),
-        len,
-    })
-}
-
 impl<T: Element> Array<T> {
     #[inline]
     pub(crate) fn new(term: Term) -> Self {
@@ -52,7 +46,7 @@ impl<T: Element> Array<T> {
 
     /// The array whose row-major values fill an initialised buffer.
     pub(crate) fn from_buffer(site: Site, buffer: Buffer, shape: Shape) -> Self {
-        Self::new(buffer.into_term(site, T::DTYPE, shape))
+        Self::new(Term::data(site, buffer, T::DTYPE, &shape))
     }
 
     pub(crate) fn buffer(&self) -> &Buffer {
@@ -66,15 +60,14 @@ impl<T: Element> Array<T> {
         let shape = Shape::new(site, shape.as_ref())?;
         check_length(site, &shape, data.len())?;
         let buffer = device.upload(bytemuck::cast_slice(data))?;
-        Ok(Self::new(buffer.into_term(site, T::DTYPE, shape)))
+        Ok(Self::from_buffer(site, buffer, shape))
     }
 
     /// An array of zeros, or of `false`.
     #[track_caller]
     pub fn zeros(device: &Device, shape: impl AsRef<[usize]>) -> Result<Self> {
         let site = Site::new("zeros");
-        filled(site, device, T::default(), shape.as_ref())
-            .term
+        filled(site, device, Term::scalar(T::default()), shape.as_ref())
             .evaluated(site)
             .map(Self::new)
     }
@@ -83,8 +76,7 @@ impl<T: Element> Array<T> {
     #[track_caller]
     pub fn full(device: &Device, value: T, shape: impl AsRef<[usize]>) -> Result<Self> {
         let site = Site::new("full");
-        filled(site, device, value, shape.as_ref())
-            .term
+        filled(site, device, Term::scalar(value), shape.as_ref())
             .evaluated(site)
             .map(Self::new)
     }
@@ -116,11 +108,11 @@ impl<T: Element> Array<T> {
             return Ok(self.clone());
         }
         let buffer = self.buffer().copy_to(device)?;
-        Ok(Self::new(buffer.into_term(
+        Ok(Self::from_buffer(
             Site::new("to_device"),
-            T::DTYPE,
+            buffer,
             *self.term.shape(),
-        )))
+        ))
     }
 
     /// Copies the values, in row-major order, to a slice of the same length.
@@ -148,5 +140,19 @@ impl<T> From<Array<T>> for Expr<T> {
     #[inline]
     fn from(array: Array<T>) -> Self {
         array.expr
+    }
+}
+
+impl<T: Element> From<&Array<T>> for Expr<T> {
+    #[inline]
+    fn from(array: &Array<T>) -> Self {
+        array.expr.clone()
+    }
+}
+
+impl<T: Element> From<&&Array<T>> for Expr<T> {
+    #[inline]
+    fn from(array: &&Array<T>) -> Self {
+        array.expr.clone()
     }
 }

@@ -2,25 +2,18 @@
 
 use super::check_length;
 use crate::axes::resolve;
-use crate::device::Outputs;
-use crate::eval::run;
-use crate::expr::filled;
-use crate::expr::node::{Inputs, Kind, Term};
+use crate::device::Buffer;
+use crate::eval::evaluate_with;
+use crate::expr::{Kind, Node, Term, nodes_of};
+use crate::program::Operation;
 use crate::{
     Array, Axis, Element, Error, Expr, Integer, Number, Result, Shape, Site, Slice, slice,
 };
-use evenkeel_ir::DType;
-use evenkeel_kernels::claim::VACANT;
-
-/// A scatter keeps a total for every position of its axis, unless a table of the positions it
-/// touches would be this many times smaller.
-const SPARSE: usize = 4;
 
 /// `value` without the leading axes of size 1 that `shape` lacks, if it then broadcasts to `shape`.
-#[inline]
 fn fitted(site: Site, value: Term, shape: &Shape) -> Result<Term> {
     let from = value.check()?.shape();
-    if from.is(shape) || from.is_empty() {
+    if from == shape || from.is_empty() {
         return Ok(value);
     }
     let (extra, rest) = from.split_at(from.len().saturating_sub(shape.len()));
@@ -33,8 +26,33 @@ fn fitted(site: Site, value: Term, shape: &Shape) -> Result<Term> {
     Ok(value.reshaped(site, squeezed))
 }
 
-fn node(site: Site, kind: Kind, dtype: DType, shape: Shape, inputs: Inputs) -> Term {
-    Term::build(site, dtype, inputs, |_| Ok((kind, shape)))
+/// Whether an array's term must get a buffer of its own before a write, as something else reads it.
+/// Another library's memory cannot be left behind like that, as its owner would miss the write.
+pub(crate) fn must_detach(site: Site, array: &mut Term) -> Result<bool> {
+    let is_shared = !array.is_unique();
+    if is_shared && array.buffer().is_some_and(Buffer::is_foreign) {
+        let problem = "the array is another library's memory, which a clone or an expression still reads: \
+                       evaluate or drop those before writing to it";
+        return Err(Error::Sharing { site, problem });
+    }
+    Ok(is_shared)
+}
+
+/// Whether an expression that is not itself an array reads an array's buffer.
+fn reads(expression: &Term, array: &Term) -> bool {
+    let data = array.flat().node().map(Node::id);
+    let is_read = |node: &Node| {
+        Some(node.id()) == data
+            || node
+                .inputs
+                .iter()
+                .any(|input| input.node().map(Node::id) == data)
+    };
+    expression.buffer().is_none()
+        && nodes_of(std::slice::from_ref(expression))
+            .into_iter()
+            .flatten()
+            .any(is_read)
 }
 
 /// Writes. One that reads its own target sees the old values, and one that fails changes nothing.
@@ -53,14 +71,19 @@ impl<T: Element> Array<T> {
     /// Stores `value`, broadcast, in the part that [`s!`](crate::s) describes.
     #[track_caller]
     pub fn assign(&mut self, slices: impl AsRef<[Slice]>, value: impl Into<Expr<T>>) -> Result<()> {
-        self.store(Site::new("assign"), slices.as_ref(), value.into().term)
+        store(
+            Site::new("assign"),
+            &mut self.expr.term,
+            slices.as_ref(),
+            value.into().term,
+        )
     }
 
     /// Replaces the values with a function of them, which must broadcast to the same shape.
     #[track_caller]
     pub fn update<V: Into<Expr<T>>>(&mut self, function: impl FnOnce(&Expr<T>) -> V) -> Result<()> {
         let value = function(self).into().term;
-        self.store(Site::new("update"), &[], value)
+        store(Site::new("update"), &mut self.expr.term, &[], value)
     }
 
     /// Replaces the values with row-major ones from a slice of the same length.
@@ -69,59 +92,56 @@ impl<T: Element> Array<T> {
         let (site, shape) = (Site::new("copy_from_slice"), *self.term.shape());
         check_length(site, &shape, values.len())?;
         let bytes = bytemuck::cast_slice(values);
-        if self.expr.term.is_unique() {
+        if !must_detach(site, &mut self.expr.term)? {
             // SAFETY: nothing else refers to the buffer, which is as long as `bytes`.
             return unsafe { self.buffer().write(bytes) };
         }
-        self.expr.term = self
-            .device()
-            .upload(bytes)?
-            .into_term(site, T::DTYPE, shape);
+        *self = Self::from_buffer(site, self.device().upload(bytes)?, shape);
         Ok(())
     }
 
     /// Copies the values if anything else refers to them.
+    #[cfg(feature = "cuda")]
     pub(crate) fn make_unique(&mut self, site: Site) -> Result<()> {
-        if !self.expr.term.is_unique() {
-            let copy = self.buffer().copy_to(self.device())?;
-            self.expr.term = copy.into_term(site, T::DTYPE, *self.term.shape());
-        }
-        Ok(())
+        make_unique(site, &mut self.expr.term)
     }
+}
 
-    fn store(&mut self, site: Site, slices: &[Slice], value: Term) -> Result<()> {
-        let shape = *self.term.shape();
-        let view = slice::view(site, &shape, slices)?;
-        let part = Shape::trusted(view.axes.iter().map(|axis| axis.0));
-        let mut value = fitted(site, value, &part)?;
-        let write = |array: &Self, value| {
-            node(
-                site,
-                Kind::Write,
-                T::DTYPE,
-                part,
-                [array.term.viewed_as(site, &view, &part), value].into(),
-            )
-        };
-        write(self, value.clone()).check()?;
-        // The value may read the target, or hold a bad index.
-        if value
-            .node()
-            .is_some_and(|node| node.checked || !self.expr.term.is_unique())
-            && value.device().is_some()
-        {
-            let lazy = value.buffer().is_none();
-            value = value.evaluated(site)?;
-            let whole = [value.shape().size(), part.size()] == [shape.size(); 2]
-                && matches!(view.merged().axes[..], [] | [(_, 1)]);
-            if lazy && whole && !self.buffer().is_foreign() {
-                self.expr.term = value.reshaped(site, shape);
-                return Ok(());
-            }
-        }
-        self.make_unique(site)?;
-        run(&[&write(self, value)], Outputs::None)
+fn make_unique(site: Site, array: &mut Term) -> Result<()> {
+    if must_detach(site, array)?
+        && let Some(buffer) = array.buffer()
+    {
+        let copy = buffer.copy_to(buffer.device())?;
+        *array = Term::data(site, copy, array.dtype(), array.shape());
     }
+    Ok(())
+}
+
+fn store(site: Site, array: &mut Term, slices: &[Slice], value: Term) -> Result<()> {
+    let (shape, dtype) = (*array.shape(), array.dtype());
+    let view = slice::view(site, &shape, slices)?;
+    let part = Shape::trusted(view.axes.iter().map(|axis| axis.0));
+    let mut value = fitted(site, value, &part)?;
+    let write = |array: &Term, value| {
+        let inputs = [array.viewed_as(site, &view, &part), value];
+        Term::derived(site, Kind::Apply(Operation::Write), dtype, &part, inputs)
+    };
+    write(array, value.clone()).check()?;
+    // The value may read the target, or hold a bad index.
+    let checks_indices = value.node().is_some_and(|node| node.checks_indices);
+    if (checks_indices || !array.is_unique()) && value.device().is_some() {
+        let lazy = value.buffer().is_none();
+        value = value.evaluated(site)?;
+        let whole =
+            [value.shape().size(), part.size()] == [shape.size(); 2] && view.is_contiguous();
+        if lazy && whole && !array.buffer().is_some_and(Buffer::is_foreign) {
+            *array = value.reshaped(site, shape);
+            return Ok(());
+        }
+    }
+    make_unique(site, array)?;
+    // SAFETY: nothing else refers to the array, so the value does not read it.
+    unsafe { evaluate_with(site, &[write(array, value)], &[]).map(drop) }
 }
 
 impl<T: Number> Array<T> {
@@ -137,77 +157,57 @@ impl<T: Number> Array<T> {
         indices: impl Into<Expr<I>>,
         values: impl Into<Expr<T>>,
     ) -> Result<()> {
-        self.scatter(
+        let (site, operands) = (
             Site::new("scatter_add"),
-            axis.value(),
-            indices.into().term,
-            values.into().term,
-        )
-    }
-
-    #[inline]
-    fn scatter(&mut self, site: Site, axis: i128, indices: Term, values: Term) -> Result<()> {
-        let shape = *self.term.shape();
-        let axis = resolve(site, axis, &shape)?;
-        let &[count] = &indices.check()?.shape()[..] else {
-            let shape = indices.shape().to_vec();
-            return Err(Error::Rank {
-                site,
-                given: shape.len(),
-                expected: 1,
-                shape,
-            });
-        };
-        let mut slices = Shape::SCALAR;
-        slices.set(site, shape.len(), |at| {
-            if at == axis { count } else { shape[at] }
-        })?;
-        let values = fitted(site, values, &slices)?;
-        let totals = |start: Term, indices: Term, values: Term| {
-            let inputs = [start, indices, values];
-            let sums = Term::build_in_place(site, T::DTYPE, inputs, |inputs, shape, _| {
-                *shape = *inputs[0].shape();
-                Ok(Kind::Scatter(axis as u8))
-            });
-            sums.evaluated(site)
-        };
-        if count >= shape[axis] / (2 * SPARSE) {
-            let sums = totals(self.term.clone(), indices, values)?;
-            if self.buffer().is_foreign() {
-                return self.store(site, &[], sums);
-            }
-            self.expr.term = sums;
-            return Ok(());
-        }
-        let table = filled(
-            site,
-            self.device(),
-            VACANT,
-            &[(2 * count).next_power_of_two()],
-        )
-        .term
-        .evaluated(site)?;
-        let inputs = [table.clone(), indices, Term::scalar(shape[axis] as i64)].into();
-        let slots = node(
-            site,
-            Kind::Claim(axis as u8),
-            DType::I64,
-            Shape::trusted([count]),
-            inputs,
-        )
-        .evaluated(site)?;
-        let keys = table.reshaped(site, shape.along(axis, table.shape().size()));
-        let start = Term::gather(
-            site,
-            axis as i128,
-            [self.term.clone(), keys.clone(), Term::scalar(T::default())].into(),
+            [indices.into().term, values.into().term],
         );
-        let sums = totals(start, slots, values)?;
-        self.make_unique(site)?;
-        let inputs = [self.term.clone(), keys, sums].into();
-        run(
-            &[&node(site, Kind::Put(axis as u8), T::DTYPE, shape, inputs)],
-            Outputs::None,
-        )
+        scatter_add(site, &mut self.expr.term, axis.value(), operands)
     }
+}
+
+fn scatter_add(
+    site: Site,
+    array: &mut Term,
+    axis: i128,
+    [indices, values]: [Term; 2],
+) -> Result<()> {
+    let (shape, dtype) = (*array.shape(), array.dtype());
+    let axis = resolve(site, axis, &shape)?;
+    let &[count] = &indices.check()?.shape()[..] else {
+        let shape = indices.shape().to_vec();
+        return Err(Error::Rank {
+            site,
+            given: shape.len(),
+            expected: 1,
+            shape,
+        });
+    };
+    let values = fitted(site, values, &Shape::new(site, &shape.with(axis, count))?)?;
+    let mut operands = [indices, values];
+    // An operand that reads the target would keep it from being written in place.
+    for operand in &mut operands {
+        if !array.is_unique() && reads(operand, array) {
+            *operand = operand.evaluated(site)?;
+        }
+    }
+    let (axis, in_place) = (axis as u8, array.is_unique());
+    let kind = Kind::Apply(Operation::ScatterAdd { axis, in_place });
+    let scatter = Term::derived(
+        site,
+        kind,
+        dtype,
+        &shape,
+        [array.clone()].into_iter().chain(operands),
+    );
+    // SAFETY: it writes in place only if nothing else referred to the array.
+    let sums = unsafe { evaluate_with(site, std::slice::from_ref(scatter.check()?), &[])? }.pop();
+    drop(scatter);
+    match sums {
+        Some(sums) if array.buffer().is_some_and(Buffer::is_foreign) => {
+            return store(site, array, &[], sums);
+        }
+        Some(sums) => *array = sums,
+        None => {}
+    }
+    Ok(())
 }

@@ -210,7 +210,7 @@ impl Kernel {
             .params
             .iter()
             .map(|param| {
-                if let Param::Constant(bits) = *param {
+                if let Param::Constant(bits) | Param::Size(bits) = *param {
                     bits
                 } else {
                     0

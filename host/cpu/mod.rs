@@ -15,8 +15,6 @@ mod summing;
 mod threads;
 mod tiling;
 
-pub(crate) use program::Frame;
-
 use crate::Result;
 use crate::plan::Step;
 use crate::runtime::{Backend, Runtime};

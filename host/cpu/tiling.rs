@@ -185,7 +185,7 @@ impl Tiling {
         let Some(&inner) = self.layout.last() else {
             return;
         };
-        for instruction in &step.code {
+        for instruction in step.code.iter() {
             let Action::Load(access) = instruction.action else {
                 continue;
             };

@@ -77,7 +77,7 @@ impl Parameters {
         }
         for &param in &step.params {
             match param {
-                Param::Constant(bits) => words.push(bits),
+                Param::Constant(bits) | Param::Size(bits) => words.push(bits),
                 Param::Scalar(scalar) => {
                     scalars.push((words.len(), scalar));
                     words.push(0);

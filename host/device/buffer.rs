@@ -1,9 +1,8 @@
 //! Memory on a device.
 
-use super::{Backend, Device, on_runtime};
-use crate::expr::node::{Kind, Term};
-use crate::{Error, Result, Shape, Site};
-use evenkeel_ir::DType;
+use super::{Device, on_runtime};
+use crate::runtime::Backend;
+use crate::{Error, Result};
 use std::mem::MaybeUninit;
 
 /// Memory that goes back to its device's pool, or to its owner, when dropped.
@@ -19,7 +18,7 @@ pub(crate) struct Buffer {
 
 impl Device {
     /// An uninitialised buffer.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn allocate(&self, bytes: u128) -> Result<Buffer, Box<Error>> {
         let address = on_runtime!(self, runtime => runtime.pool.take(&runtime.backend, bytes))?;
         Ok(Buffer {
@@ -66,38 +65,13 @@ impl Buffer {
         &self.device
     }
 
-    /// [`std::ptr::drop_in_place`], with the usual case inlined.
-    ///
-    /// # Safety
-    /// The buffer is not used or dropped afterwards.
-    #[inline(always)]
-    pub unsafe fn drop_in_place(&mut self) {
-        if self.owner.is_none() && !self.device.is_cuda() {
-            // No field has anything to drop.
-            return self.give_back();
-        }
-        // SAFETY: the caller's promise.
-        unsafe { std::ptr::drop_in_place(self) }
-    }
-
-    /// Ends its use of the memory. It is called once, as the buffer goes.
-    #[inline(always)]
-    fn give_back(&self) {
-        on_runtime!(self.device, runtime => match self.owner {
-            // SAFETY: the memory came from this pool, and every use of it is already enqueued.
-            None => unsafe { runtime.pool.give(&runtime.backend, self.address, self.bytes) },
-            // The owner may free it at once. If the wait fails twice, the device runs nothing more.
-            Some(_) => drop(runtime.backend.synchronize().or_else(|_| runtime.backend.synchronize())),
-        })
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn is_foreign(&self) -> bool {
         self.owner.is_some()
-    }
-
-    #[inline(always)]
-    pub fn into_term(self, site: Site, dtype: DType, shape: Shape) -> Term {
-        Term::build(site, dtype, [], |_| Ok((Kind::Data(self), shape)))
     }
 
     /// Copies the whole buffer to the host, once the work enqueued has run.
@@ -110,8 +84,15 @@ impl Buffer {
     /// # Safety
     /// `bytes` is as long as the buffer, and nothing else is reading or writing that.
     pub unsafe fn write(&self, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the buffer is that long, and is not in use.
         on_runtime!(self.device, runtime => unsafe { runtime.backend.upload(bytes, self.address) })
+    }
+
+    /// # Safety
+    /// `other` is as long and on the same device, and nothing else is reading or writing this buffer.
+    pub unsafe fn copy_from(&self, other: &Self) -> Result<()> {
+        // SAFETY: the caller guarantees that both are that long, and that this one is not in use.
+        on_runtime!(self.device, runtime => unsafe { runtime.backend.copy(other.address, self.address, self.bytes) })
     }
 
     pub fn copy_to(&self, device: &Device) -> Result<Self> {
@@ -119,7 +100,7 @@ impl Buffer {
         // SAFETY: both buffers are that long, and `copy` is new. The CPU's addresses are the host's.
         unsafe {
             if *device == self.device {
-                on_runtime!(device, runtime => runtime.backend.copy(self.address, copy.address, bytes))?;
+                copy.copy_from(self)?;
             } else if !device.is_cuda() {
                 self.read(std::slice::from_raw_parts_mut(
                     copy.address as *mut _,
@@ -136,8 +117,12 @@ impl Buffer {
 }
 
 impl Drop for Buffer {
-    #[inline(never)]
     fn drop(&mut self) {
-        self.give_back();
+        on_runtime!(self.device, runtime => match self.owner {
+            // SAFETY: the memory came from this pool, and every use of it is already enqueued.
+            None => unsafe { runtime.pool.give(&runtime.backend, self.address, self.bytes) },
+            // The owner may free it at once. If the wait fails twice, the device runs nothing more.
+            Some(_) => drop(runtime.backend.synchronize().or_else(|_| runtime.backend.synchronize())),
+        })
     }
 }

@@ -1,17 +1,12 @@
-//! Devices, and what they have in common: buffers, a pool of them, and a cache of plans.
+//! Handles to devices, and to memory on them.
 
 mod buffer;
-mod evaluate;
-mod execute;
 mod gpu;
-pub(crate) mod runtime;
 
-use crate::runtime::{Backend, Runtime};
 pub(crate) use buffer::Buffer;
-pub(crate) use evaluate::{evaluate, evaluate_again};
-pub(crate) use execute::{Outputs, Stop};
 
-use crate::Result;
+use crate::runtime::{Backend, Stats};
+use crate::{Error, Result};
 use std::fmt;
 
 /// A cheap handle to the CPU or to a GPU.
@@ -34,10 +29,10 @@ pub struct Device(pub(crate) Handle);
 pub(crate) enum Handle {
     Cpu,
     #[cfg(feature = "cuda")]
-    Cuda(std::sync::Arc<Runtime<crate::cuda::Cuda>>),
+    Cuda(std::sync::Arc<crate::runtime::Runtime<crate::cuda::Cuda>>),
 }
 
-/// Evaluates `$body` with `$runtime` bound to the [`Runtime`] of a device.
+/// Evaluates `$body` with `$runtime` bound to the runtime of a device.
 macro_rules! on_runtime {
     ($device:expr, $runtime:ident => $body:expr) => {
         match &$device.0 {
@@ -50,27 +45,7 @@ macro_rules! on_runtime {
         }
     };
 }
-use on_runtime;
-
-/// What a device has done and holds, summed over all its handles.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Fused steps run. On a GPU each is a kernel launch.
-    pub launches: u64,
-    /// GPU kernels compiled. It is 0 on the CPU.
-    pub compilations: u64,
-    /// Bytes in live arrays, with each size rounded up by at most an eighth, or to 64.
-    pub bytes_held: usize,
-    /// Bytes freed and kept for reuse.
-    pub bytes_pooled: usize,
-    /// All the bytes ever handed out, to temporaries too.
-    pub bytes_allocated: u64,
-    /// Plans in the cache.
-    pub plans: usize,
-    /// Compiled GPU kernels in the cache.
-    pub modules: usize,
-}
+pub(crate) use on_runtime;
 
 impl Device {
     pub(crate) const CPU: Self = Self(Handle::Cpu);
@@ -100,21 +75,36 @@ impl Device {
         on_runtime!(self, runtime => runtime.pool.trim(&runtime.backend))
     }
 
+    /// Sets the most bytes of freed memory that the device keeps for reuse.
+    ///
+    /// `None` restores the default: the pool and the live arrays together take at most twice what has
+    /// been live since the last [`trim`](Self::trim), and the pool at most half of the memory left.
+    pub fn set_pool_limit(&self, bytes: impl Into<Option<usize>>) {
+        on_runtime!(self, runtime => runtime.pool.set_limit(&runtime.backend, bytes.into()))
+    }
+
     /// Whether to fill each recycled buffer with `0xFF` bytes, which make NaNs, before reusing it.
     ///
     /// Results never depend on this. It is how tests show that they do not.
+    #[doc(hidden)]
     pub fn set_poison(&self, poison: bool) {
         on_runtime!(self, runtime => runtime.pool.set_poison(poison))
     }
 
-    /// A number that no other live device has, and that is not 0.
+    /// Fails if the device's stream is being captured into a graph. A replay of an evaluation would
+    /// write to memory that the pool has since given to another array.
+    #[inline]
+    pub(crate) fn refuse_capture(&self) -> Result<(), Box<Error>> {
+        match on_runtime!(self, runtime => runtime.backend.is_capturing())? {
+            true => Err(Error::Capturing.into()),
+            false => Ok(()),
+        }
+    }
+
+    /// A number that no other device has, and that is not 0.
     #[inline]
     pub(crate) fn id(&self) -> usize {
-        match &self.0 {
-            Handle::Cpu => 1,
-            #[cfg(feature = "cuda")]
-            Handle::Cuda(runtime) => std::sync::Arc::as_ptr(runtime).addr(),
-        }
+        on_runtime!(self, runtime => *runtime.id)
     }
 }
 

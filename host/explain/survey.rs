@@ -1,8 +1,8 @@
 //! The passes over whole arrays. There are two at most, however many reductions an expression has.
 
 use crate::eval::evaluate_all;
-use crate::expr::node::{Inputs, Kind, Node, Reduction, Term};
-use crate::expr::walk::{Event, walk};
+use crate::expr::{Kind, Node, Term, nodes_of};
+use crate::program::{Operation, Reduction};
 use crate::{Result, Site};
 use evenkeel_ir::{DType, Op};
 use foldhash::HashMap;
@@ -28,33 +28,33 @@ pub(super) type Witnesses = [Term; 3];
 
 /// The axes along which a node reads many items for each element, as a bit set.
 pub(super) fn lane_axes(node: &Node) -> Option<u8> {
-    match node.kind {
-        Kind::Reduce(_, axes) => Some(axes),
-        Kind::Softmax { axis, .. } => Some(1 << axis),
-        _ => None,
-    }
+    node.kind.operation()?.reduced_axes()
 }
 
 pub(super) fn skips_nan(node: &Node) -> bool {
     use Reduction::{NanMax, NanMean, NanMin, NanStd, NanSum, NanVar};
     matches!(
         node.kind,
-        Kind::Reduce(NanSum | NanMean | NanMin | NanMax | NanVar | NanStd, _)
+        Kind::Apply(Operation::Reduce(
+            NanSum | NanMean | NanMin | NanMax | NanVar | NanStd,
+            _
+        ))
     )
 }
 
 impl<'a> Survey<'a> {
     /// Stores each value below `root` whose elements cannot be worked out cheaply one by one.
     pub fn new(site: Site, root: &'a Term) -> Result<Self> {
-        let mut nodes = Vec::new();
-        walk(&[root], |event| {
-            if let Event::Node(node) = event {
-                nodes.push(node);
-            }
+        let mut nodes: Vec<&Node> = nodes_of(std::slice::from_ref(root))
+            .into_iter()
+            .flatten()
+            .collect();
+        // Arrays and views of them are already cheap to read.
+        nodes.retain(|node| {
+            let is_view = matches!(node.kind, Kind::View(_) | Kind::Apply(Operation::Reshape));
+            !(matches!(node.kind, Kind::Data(_)) || is_view && node.inputs[0].buffer().is_some())
         });
         let (keys, mut terms): (Vec<_>, Vec<_>) = worth_storing(root, &nodes).into_iter().unzip();
-        // With the root beside them, the reductions are fused, and so rounded, as they were for it.
-        terms.extend((!keys.is_empty()).then(|| root.clone()));
         evaluate_all(site, &mut terms)?;
         Ok(Self {
             site,
@@ -77,7 +77,7 @@ impl<'a> Survey<'a> {
         Ok(&self.witnesses.insert(all)[&(&raw const *node)])
     }
 
-    /// It reads the stored values, as to compute those again could round them differently.
+    /// It reads the stored values, rather than compute them again.
     fn find_witnesses(&self) -> Result<ByNode<Witnesses>> {
         let mut replaced = self.stored.clone();
         let (mut keys, mut witnesses) = (Vec::new(), Vec::new());
@@ -94,8 +94,13 @@ impl<'a> Survey<'a> {
                     witnesses.push(witnesses_of(node, current(&node.inputs[0]), axes));
                 }
             } else if let Some(kind) = copy_of(&node.kind) {
-                let inputs: Inputs = node.inputs.iter().map(current).collect();
-                let copy = Term::build(node.site, node.dtype, inputs, |_| Ok((kind, node.shape)));
+                let copy = Term::derived(
+                    node.site,
+                    kind,
+                    node.dtype,
+                    &node.shape,
+                    node.inputs.iter().map(current),
+                );
                 replaced.entry(node).or_insert(copy);
             }
         }
@@ -121,7 +126,10 @@ fn worth_storing(root: &Term, nodes: &[&Node]) -> indexmap::IndexMap<*const Node
         0
     };
     for &node in nodes {
-        let moves = matches!(node.kind, Kind::View(_) | Kind::Gather(_) | Kind::Reshape);
+        let moves = matches!(
+            node.kind,
+            Kind::View(_) | Kind::Apply(Operation::Gather(_) | Operation::Reshape)
+        );
         let inputs = node.inputs.iter();
         let spread = inputs.map(|input| visit(input, moves, &mut spreads)).max();
         spreads.insert(node, spread.unwrap_or(0));
@@ -132,31 +140,31 @@ fn worth_storing(root: &Term, nodes: &[&Node]) -> indexmap::IndexMap<*const Node
 
 /// The same kind again, if its inputs could be computed.
 fn copy_of(kind: &Kind) -> Option<Kind> {
-    Some(match *kind {
-        Kind::Map(op) => Kind::Map(op),
-        Kind::Select => Kind::Select,
-        Kind::Cast => Kind::Cast,
-        Kind::Reshape => Kind::Reshape,
-        Kind::View(ref view) => Kind::View(view.clone()),
-        Kind::Concat(axis) => Kind::Concat(axis),
-        Kind::Gather(axis) => Kind::Gather(axis),
-        _ => return None,
-    })
+    match *kind {
+        Kind::Apply(operation) => Some(Kind::Apply(operation)),
+        Kind::View(ref view) => Some(Kind::View(view.clone())),
+        Kind::Data(_) | Kind::Placeholder(_) | Kind::Source(..) => None,
+    }
 }
 
 fn witnesses_of(node: &Node, mut items: Term, axes: u8) -> Witnesses {
     let (site, dtype, shape) = (node.site, items.dtype(), *items.shape());
     let reduce = |reduction, items: &Term| {
-        Term::build(site, DType::I64, [items.clone()], |_| {
-            Ok((Kind::Reduce(reduction, axes), shape.reduced(axes, true)))
-        })
+        let kind = Kind::Apply(Operation::Reduce(reduction, axes));
+        Term::derived(
+            site,
+            kind,
+            DType::I64,
+            &shape.reduced(axes, true),
+            [items.clone()],
+        )
     };
     let pair = [items.clone(), items.clone()];
-    let numbers = Term::elementwise(site, || Kind::Map(Op::equal), DType::Bool, pair);
+    let numbers = Term::elementwise(site, Operation::Map(Op::equal), DType::Bool, pair);
     let count = reduce(Reduction::Sum, &numbers);
     if skips_nan(node) {
-        let inputs = [numbers, items, Term::from_bits(dtype, 0)];
-        items = Term::elementwise(site, || Kind::Select, dtype, inputs);
+        let inputs = [numbers, items, Term::Scalar(dtype, 0)];
+        items = Term::elementwise(site, Operation::Select, dtype, inputs);
     }
     let least = reduce(Reduction::ArgMin, &items);
     [least, reduce(Reduction::ArgMax, &items), count]

@@ -3,7 +3,8 @@
 use super::report::{Cause, NanReport, Origin};
 use super::survey::{lane_axes, skips_nan};
 use super::values::{Place, Places, Value, Values};
-use crate::expr::node::{Kind, Node, Term};
+use crate::expr::{Kind, Node, Term};
+use crate::program::Operation;
 use crate::shape::View;
 use crate::{Result, Site};
 use evenkeel_ir::Op;
@@ -120,12 +121,12 @@ impl<'a> Tracer<'a> {
             return Ok(Blame::Made(Cause::Input, Places::new()));
         }
         let operands = self.values.operands(node, place)?;
-        let suspects = match (&node.kind, &self.each_value(&operands)?[..]) {
-            (Kind::Map(Op::safe_div_or), &[x, 0.0, _]) if !x.is_nan() => 2..3,
-            (Kind::Map(Op::safe_div_or), _) => 0..2,
-            (Kind::Map(Op::nan_to_num), &[f64::INFINITY, ..]) => 2..3,
-            (Kind::Map(Op::nan_to_num), &[f64::NEG_INFINITY, ..]) => 3..4,
-            (Kind::Map(Op::nan_to_num), _) => 1..2,
+        let suspects = match (node.kind.operation(), &self.each_value(&operands)?[..]) {
+            (Some(Operation::Map(Op::safe_div_or)), &[x, 0.0, _]) if !x.is_nan() => 2..3,
+            (Some(Operation::Map(Op::safe_div_or)), _) => 0..2,
+            (Some(Operation::Map(Op::nan_to_num)), &[f64::INFINITY, ..]) => 2..3,
+            (Some(Operation::Map(Op::nan_to_num)), &[f64::NEG_INFINITY, ..]) => 3..4,
+            (Some(Operation::Map(Op::nan_to_num)), _) => 1..2,
             _ => 0..operands.len(),
         };
         let carrier = self.carrier(&operands[suspects], value)?;
@@ -152,7 +153,7 @@ impl<'a> Tracer<'a> {
             count,
         } = self.lane(node, axes, place)?;
         let mut suspects = extremes.clone();
-        if let Kind::Softmax { .. } = node.kind {
+        if let Kind::Apply(Operation::Softmax { .. }) = node.kind {
             // An infinity that it gives is the element's own, and only the greatest makes a NaN.
             let own = Place::at(&node.inputs[0], &place.index());
             suspects = [own, extremes[1]].into();
@@ -169,8 +170,8 @@ impl<'a> Tracer<'a> {
         if let Some(item) = self.carrier(&suspects, value)? {
             return Ok(Blame::Passed(item));
         }
-        let needed = match node.inputs.get(1).and_then(Term::bits) {
-            Some((_, ddof)) => (f64::from_bits(ddof) as usize).saturating_add(1),
+        let needed = match node.inputs.get(1) {
+            Some(&Term::Scalar(_, ddof)) => (f64::from_bits(ddof) as usize).saturating_add(1),
             _ => 1,
         };
         if count < needed {
@@ -202,7 +203,9 @@ impl<'a> Tracer<'a> {
         }
         let witnesses = self.values.survey.witnesses(node)?;
         let lane = match node.kind {
-            Kind::Softmax { .. } => Place::at(&witnesses[0], &place.index()).position,
+            Kind::Apply(Operation::Softmax { .. }) => {
+                Place::at(&witnesses[0], &place.index()).position
+            }
             _ => place.position,
         };
         let [least, greatest, count] = witnesses.each_ref().map(|witness| {

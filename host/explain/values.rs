@@ -1,7 +1,8 @@
 //! Single elements of any node: fetched from the device if stored, else redone from their operands.
 
 use super::survey::Survey;
-use crate::expr::node::{Inputs, Kind, Node, Term};
+use crate::expr::{Kind, Node, Term};
+use crate::program::Operation;
 use crate::shape::View;
 use crate::{Expr, Result, Shape, Site};
 use evenkeel_ir::DType;
@@ -168,20 +169,24 @@ impl<'a> Values<'a> {
                 .get(&chooser.key())
                 .map_or(chooser, |&value| choose(value))
         };
-        [match node.kind {
-            Kind::Reshape => first(place.position),
-            Kind::View(ref view) => first(view.locate(place.position)),
-            Kind::Concat(axis) => {
+        let operation = match node.kind {
+            Kind::View(ref view) => return [first(view.locate(place.position))].into(),
+            Kind::Apply(operation) => operation,
+            Kind::Data(_) | Kind::Placeholder(_) | Kind::Source(..) => return Places::new(),
+        };
+        let copied = match operation {
+            Operation::Reshape => first(place.position),
+            Operation::Concat(axis) => {
                 let (axis, mut parts) = (usize::from(axis), inputs);
                 while let Some(rest) = index[axis].checked_sub(parts[0].shape()[axis]) {
                     (index[axis], parts) = (rest, &parts[1..]);
                 }
                 Place::at(&parts[0], &index)
             }
-            Kind::Select => chosen_by(Place::at(&inputs[0], &index), &mut |mask| {
+            Operation::Select => chosen_by(Place::at(&inputs[0], &index), &mut |mask| {
                 Place::at(&inputs[if mask.float() != 0.0 { 1 } else { 2 }], &index)
             }),
-            Kind::Gather(axis) => chosen_by(Place::at(&inputs[1], &index), &mut |pick| {
+            Operation::Gather(axis) => chosen_by(Place::at(&inputs[1], &index), &mut |pick| {
                 let axis = usize::from(axis);
                 match pick.natural().filter(|&at| at < inputs[0].shape()[axis]) {
                     Some(at) => {
@@ -190,29 +195,41 @@ impl<'a> Values<'a> {
                     }
                     // Without a fill the index was checked, and only a rounding can have moved it.
                     None => {
-                        static ZERO: Term = Term::from_bits(DType::U8, 0);
+                        static ZERO: Term = Term::Scalar(DType::U8, 0);
                         Place::at(inputs.get(2).unwrap_or(&ZERO), &index)
                     }
                 }
             }),
-            _ => return inputs.iter().map(|term| Place::at(term, &index)).collect(),
-        }]
-        .into()
+            Operation::Map(_) | Operation::Cast => {
+                return inputs.iter().map(|term| Place::at(term, &index)).collect();
+            }
+            Operation::Source(_)
+            | Operation::Reduce(..)
+            | Operation::Softmax { .. }
+            | Operation::ScatterAdd { .. }
+            | Operation::Write => {
+                unreachable!("a reduction is stored, and a write is in no user's expression")
+            }
+        };
+        [copied].into()
     }
 
     /// Scalars run on the CPU, so this compiles and launches nothing on a GPU.
     fn redo(&self, node: &Node, operands: &[Place]) -> Result<Value> {
-        let kind = match node.kind {
-            Kind::Map(op) => Kind::Map(op),
-            Kind::Cast => Kind::Cast,
-            _ => return Ok(self.known[&operands[0].key()]),
+        // Of the rest, `needs` has given the one element that this is a copy of.
+        let Kind::Apply(operation @ (Operation::Map(_) | Operation::Cast)) = node.kind else {
+            return Ok(self.known[&operands[0].key()]);
         };
         let scalar = |place: &Place| {
             let value = self.known[&place.key()];
             value.term().cast(self.site, place.term.dtype())
         };
-        let inputs: Inputs = operands.iter().map(scalar).collect();
-        let result = Term::elementwise(self.site, || kind, node.dtype, inputs);
+        let result = Term::elementwise(
+            self.site,
+            operation,
+            node.dtype,
+            operands.iter().map(scalar),
+        );
         Value::fetch(self.site, &result, 0)
     }
 }

@@ -1,71 +1,48 @@
 //! Element-wise methods, most of them made from the list in `evenkeel-kernels`.
 
-use super::node::{Kind, Term, Terms};
-use crate::packed::Packed;
-use crate::{Element, Error, Expr, Float, Integer, Number, Shape, Site};
+use super::{Kind, Term};
+use crate::program::Operation;
+use crate::{Element, Expr, Float, Integer, Number, Shape, Site};
 use evenkeel_ir::{DType, Op};
 
-/// Sets the shape that some terms broadcast to.
-#[cold]
-fn broadcast(site: &Site, terms: &[Term], shape: &mut Shape) -> Result<(), Box<Error>> {
-    *shape = Shape::SCALAR;
-    for term in terms {
-        if term.shape().rank() > 0 && !shape.is(term.shape()) {
-            shape.set_broadcast(*site, &{ *shape }, term.shape())?;
-        }
-    }
-    Ok(())
-}
-
 impl Term {
-    /// A node whose inputs broadcast. Its kind is made last, so that it never leaves registers.
-    #[inline(always)]
+    /// An element-wise operation, whose inputs broadcast.
     pub(crate) fn elementwise(
         site: Site,
-        kind: impl FnOnce() -> Kind,
+        operation: Operation,
         dtype: DType,
-        inputs: impl Terms,
+        inputs: impl IntoIterator<Item = Self>,
     ) -> Self {
-        Self::build_in_place(
-            site,
-            dtype,
-            inputs,
-            #[inline(always)]
-            |inputs, shape, site| {
-                let mut packed = Packed::SCALAR;
-                for input in inputs {
-                    let own = input.node().map_or(packed, |node| node.shape.packed());
-                    if packed == Packed::SCALAR || packed == own {
-                        packed = own;
-                    } else {
-                        packed = packed.broadcast(own);
-                    }
+        Self::build(site, dtype, inputs, |inputs, shape| {
+            let mut shapes = inputs
+                .iter()
+                .map(Self::shape)
+                .filter(|shape| !shape.is_empty());
+            *shape = *shapes.next().unwrap_or(&Shape::SCALAR);
+            for other in shapes {
+                if other != shape {
+                    *shape = shape.checked_broadcast(site, other)?;
                 }
-                match packed {
-                    Packed::NONE => broadcast(site, inputs, shape)?,
-                    _ => shape.set_packed(packed),
-                }
-                Ok(kind())
-            },
-        )
+            }
+            Ok(Kind::Apply(operation))
+        })
     }
 
-    #[inline(always)]
     pub(crate) fn cast(&self, site: Site, dtype: DType) -> Self {
         if self.dtype() == dtype {
             return self.clone();
         }
-        Self::elementwise(site, || Kind::Cast, dtype, [self.clone()])
+        Self::elementwise(site, Operation::Cast, dtype, [self.clone()])
     }
 }
 
 impl<T: Element> Expr<T> {
     #[track_caller]
-    #[inline(always)]
-    pub(super) fn map<const N: usize>(op: Op, inputs: [Term; N]) -> Self {
+    #[inline]
+    pub(crate) fn map<const N: usize>(op: Op, inputs: [Term; N]) -> Self {
         Self::new(Term::elementwise(
             Site::new(op.name()),
-            || Kind::Map(op),
+            Operation::Map(op),
             T::DTYPE,
             inputs,
         ))
@@ -125,7 +102,7 @@ pub fn where_<T: Element>(
     let inputs = [mask.into().term, a.into().term, b.into().term];
     Expr::new(Term::elementwise(
         Site::new("where_"),
-        || Kind::Select,
+        Operation::Select,
         T::DTYPE,
         inputs,
     ))

@@ -1,15 +1,16 @@
 //! Gathers. Each is a `take_along_axis` of operands reshaped to broadcast.
 
-use super::node::{Inputs, Kind, Term};
+use super::{Inputs, Kind, Term};
 use crate::axes::resolve;
+use crate::program::Operation;
 use crate::shape::Dims;
 use crate::{Axis, Element, Error, Expr, Integer, Shape, Site};
 use std::iter::repeat_n;
 
 impl Term {
     /// `take_along_axis`, with a fill for bad indices if there is a third input.
-    pub(crate) fn gather(site: Site, axis: i128, inputs: Inputs) -> Self {
-        Self::build(site, inputs[0].dtype(), inputs, |inputs| {
+    fn gather(site: Site, axis: i128, inputs: Inputs) -> Self {
+        Self::build(site, inputs[0].dtype(), inputs, |inputs, shape| {
             let (source, indices) = (inputs[0].shape(), inputs[1].shape());
             let axis = resolve(site, axis, source)?;
             if indices.len() != source.len() {
@@ -21,23 +22,19 @@ impl Term {
                     shape: source.to_vec(),
                 });
             }
-            let mut shape = Shape::SCALAR;
-            shape
-                .set_broadcast(site, &source.with(axis, 1), indices)
-                .map_err(|error| match error {
-                    Error::Broadcast { right, .. } => Error::Broadcast {
-                        site,
-                        left: source.to_vec(),
-                        right,
-                    },
-                    other => other,
-                })?;
-            Ok((Kind::Gather(axis as u8), shape))
+            let both = source.with(axis, 1).broadcast(indices);
+            let both = both.ok_or_else(|| Error::Broadcast {
+                site,
+                left: source.to_vec(),
+                right: indices.to_vec(),
+            })?;
+            *shape = Shape::new(site, &both)?;
+            Ok(Kind::Apply(Operation::Gather(axis as u8)))
         })
     }
 
     /// NumPy's `take`, with a fill for bad indices if one is given.
-    pub(crate) fn take(&self, site: Site, axis: i128, indices: &Self, fill: Option<Self>) -> Self {
+    fn take(&self, site: Site, axis: i128, indices: &Self, fill: Option<Self>) -> Self {
         self.derive(|source| {
             let picks = indices.check()?.shape();
             let axis = resolve(site, axis, source)?;

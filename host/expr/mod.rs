@@ -1,22 +1,24 @@
-//! Lazy expressions. The function that builds a node infers its shape, and nothing checks again.
+//! Lazy expressions. The function that builds a node infers its shape and checks its operands.
+#![forbid(unsafe_code)]
 
 mod elementwise;
+mod flatten;
 mod gather;
-pub(crate) mod node;
-mod operators;
+mod node;
 mod reduce;
 mod source;
 mod term;
 mod view;
-pub(crate) mod walk;
 
 pub use elementwise::where_;
+pub(crate) use flatten::{Flat, Hole, nodes_of};
+pub(crate) use node::{Inputs, Kind, Node};
 pub(crate) use source::filled;
 pub use source::{arange, normal, uniform};
+pub(crate) use term::{Term, common_device_id};
 pub use view::concat;
 
-use crate::{Array, Element, Result, Shape, Site};
-use node::{Kind, Term};
+use crate::{Element, Result, Shape, Site};
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -24,7 +26,7 @@ use std::marker::PhantomData;
 ///
 /// Nothing runs until [`eval`](Self::eval), [`to_vec`](Self::to_vec) or [`item`](Self::item), which
 /// fuse it into as few passes over memory as they can. Clones are cheap. An operand can be a
-/// scalar, an [`Array`] or an `Expr`, owned or borrowed, and operands broadcast as in NumPy.
+/// scalar, an [`Array`](crate::Array) or an `Expr`, owned or borrowed, and operands broadcast as in NumPy.
 #[must_use = "an expression does nothing until it is evaluated"]
 #[derive(Clone)]
 pub struct Expr<T> {
@@ -52,11 +54,13 @@ impl<T: Element> Expr<T> {
     #[track_caller]
     pub fn placeholder(shape: impl AsRef<[usize]>) -> Self {
         let site = Site::new("placeholder");
-        let describe = |_: &[Term]| Ok((Kind::Placeholder, Shape::new(site, shape.as_ref())?));
-        Self::new(Term::build(site, T::DTYPE, [], describe))
+        let shape = Shape::new(site, shape.as_ref());
+        let placeholder =
+            |shape| Term::derived(site, Kind::Placeholder(None), T::DTYPE, &shape, []);
+        Self::new(shape.map_or_else(Term::from, placeholder))
     }
 
-    /// The shape of the result, or the first mistake in the expression. Runs nothing.
+    /// The shape of the result, or the first error in the expression. Runs nothing.
     pub fn infer_shape(&self) -> Result<Shape> {
         Ok(*self.term.check()?.shape())
     }
@@ -79,14 +83,16 @@ impl<T: Element> From<T> for Expr<T> {
     }
 }
 
-macro_rules! from_reference {
-    ($($type:ty),*) => {$(
-        impl<T: Element> From<$type> for Expr<T> {
-            #[inline]
-            fn from(operand: $type) -> Self {
-                Expr::clone(operand)
-            }
-        }
-    )*};
+impl<T: Element> From<&Self> for Expr<T> {
+    #[inline]
+    fn from(operand: &Self) -> Self {
+        operand.clone()
+    }
 }
-from_reference!(&Expr<T>, &&Expr<T>, &Array<T>, &&Array<T>);
+
+impl<T: Element> From<&&Self> for Expr<T> {
+    #[inline]
+    fn from(operand: &&Self) -> Self {
+        Self::clone(operand)
+    }
+}

@@ -1,8 +1,9 @@
 //! Reductions, and the functions along an axis.
 
-use super::node::{Kind, Reduction, Term, Terms};
+use super::{Inputs, Kind, Term};
 use crate::axes::resolve;
-use crate::{Axes, Axis, Element, Error, Expr, Float, Site};
+use crate::program::{Operation, Reduction};
+use crate::{Axes, Axis, Element, Error, Expr, Float, Result, Site};
 use evenkeel_ir::{DType, Op};
 
 /// What a reduction does when its axes are empty.
@@ -12,30 +13,56 @@ enum Empty {
     Refused,
 }
 
-#[inline(always)]
 fn reduce<A: Axes, U: Element>(
     site: Site,
     reduction: Reduction,
     empty: Empty,
     axes: A,
-    inputs: impl Terms,
+    inputs: impl IntoIterator<Item = Term>,
 ) -> Expr<U> {
-    Expr::new(Term::build_in_place(
+    let axes = |shape: &[usize]| axes.set(site, shape);
+    let inputs = inputs.into_iter().collect();
+    Expr::new(Term::reduce(
         site,
+        reduction,
+        empty,
+        (&axes, A::KEEP),
         U::DTYPE,
         inputs,
-        #[inline(always)]
-        |inputs, result, _| {
+    ))
+}
+
+/// Gives the bit set of a reduction's axes in a shape.
+type AxesOf<'a> = &'a dyn Fn(&[usize]) -> Result<u8>;
+
+impl Term {
+    fn reduce(
+        site: Site,
+        reduction: Reduction,
+        empty: Empty,
+        (axes, keep): (AxesOf, bool),
+        dtype: DType,
+        inputs: Inputs,
+    ) -> Self {
+        Self::build(site, dtype, inputs, |inputs, result| {
             let shape = inputs[0].shape();
-            let axes = axes.set(site, shape)?;
+            let axes = axes(shape)?;
             if empty == Empty::Refused && shape.reduced_size(axes) == 0 {
                 let shape = shape.to_vec();
-                return Err(Error::EmptyReduction { site, shape }.into());
+                return Err(Error::EmptyReduction { site, shape });
             }
-            result.set_reduced(shape, axes, A::KEEP);
-            Ok(Kind::Reduce(reduction, axes))
-        },
-    ))
+            *result = shape.reduced(axes, keep);
+            Ok(Kind::Apply(Operation::Reduce(reduction, axes)))
+        })
+    }
+
+    fn softmax(&self, site: Site, axis: i128, log: bool) -> Self {
+        Self::build(site, self.dtype(), [self.clone()], |_, shape| {
+            *shape = *self.shape();
+            let axis = resolve(site, axis, shape)? as u8;
+            Ok(Kind::Apply(Operation::Softmax { axis, log }))
+        })
+    }
 }
 
 macro_rules! reductions {
@@ -49,7 +76,8 @@ macro_rules! reductions {
     )*};
 }
 
-/// Reductions over [`Axes`]. Each gives the same bits on every run on one device.
+/// Reductions over [`Axes`]. Each gives the same bits on every run on one device, whatever is
+/// evaluated beside it or after it.
 ///
 /// ```
 /// # use evenkeel::{Array, Device, keep};
@@ -137,7 +165,7 @@ impl<T: Element> Expr<T> {
         let extreme: Self = reduce(site, reduction, Empty::Allowed, axes, [self.term.clone()]);
         Self::new(Term::elementwise(
             site,
-            || Kind::Map(op),
+            Operation::Map(op),
             T::DTYPE,
             [extreme.term, initial.term],
         ))
@@ -174,27 +202,15 @@ impl<T: Float> Expr<T> {
     /// `exp(self)` scaled to sum to 1 along an axis, without overflow.
     #[track_caller]
     pub fn softmax(&self, axis: impl Axis) -> Self {
-        self.normalized(Site::new("softmax"), axis.value(), false)
+        Self::new(self.term.softmax(Site::new("softmax"), axis.value(), false))
     }
 
     /// The logarithm of [`softmax`](Self::softmax), without underflow.
     #[track_caller]
     pub fn log_softmax(&self, axis: impl Axis) -> Self {
-        self.normalized(Site::new("log_softmax"), axis.value(), true)
-    }
-
-    #[inline(always)]
-    fn normalized(&self, site: Site, axis: i128, log: bool) -> Self {
-        Self::new(Term::build_in_place(
-            site,
-            T::DTYPE,
-            [self.term.clone()],
-            #[inline(always)]
-            |inputs, shape, _| {
-                shape.set_like(inputs[0].shape());
-                let axis = resolve(site, axis, inputs[0].shape())? as u8;
-                Ok(Kind::Softmax { axis, log })
-            },
-        ))
+        Self::new(
+            self.term
+                .softmax(Site::new("log_softmax"), axis.value(), true),
+        )
     }
 }

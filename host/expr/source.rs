@@ -1,41 +1,40 @@
 //! Expressions that need no data.
 
-use super::node::{Kind, Source, Term, Terms};
-use crate::{Device, Element, Expr, Float, Number, Site};
+use super::{Kind, Term};
+use crate::program::Source;
+use crate::{Device, Element, Expr, Float, Number, Shape, Site};
+use evenkeel_ir::DType;
 
-#[inline(always)]
+impl Term {
+    fn source(site: Site, kind: Kind, dtype: DType, sizes: &[usize], input: Option<Self>) -> Self {
+        Self::build(site, dtype, input, |_, shape| {
+            *shape = Shape::new(site, sizes)?;
+            Ok(kind)
+        })
+    }
+}
+
+pub(crate) fn filled(site: Site, device: &Device, value: Term, shape: &[usize]) -> Term {
+    let kind = Kind::Source(Source::Fill, device.clone());
+    Term::source(site, kind, value.dtype(), shape, Some(value))
+}
+
 fn source<T: Element>(
     site: Site,
     source: Source,
     device: &Device,
     shape: &[usize],
-    inputs: impl Terms,
+    seed: Option<u64>,
 ) -> Expr<T> {
-    Expr::new(Term::build_in_place(
-        site,
-        T::DTYPE,
-        inputs,
-        |_, result, &site| {
-            result.set(site, shape.len(), |axis| shape[axis])?;
-            Ok(Kind::Source(source, device.clone()))
-        },
-    ))
-}
-
-#[inline]
-pub(crate) fn filled<T: Element>(
-    site: Site,
-    device: &Device,
-    value: T,
-    shape: &[usize],
-) -> Expr<T> {
-    source(site, Source::Fill, device, shape, [Term::scalar(value)])
+    let kind = Kind::Source(source, device.clone());
+    let seed = seed.map(|seed| Term::scalar(seed as i64));
+    Expr::new(Term::source(site, kind, T::DTYPE, shape, seed))
 }
 
 /// 0, 1, .. `len - 1`, each cast to `T`.
 #[track_caller]
 pub fn arange<T: Number>(device: &Device, len: usize) -> Expr<T> {
-    source(Site::new("arange"), Source::Arange, device, &[len], [])
+    source(Site::new("arange"), Source::Arange, device, &[len], None)
 }
 
 /// Random values in `[0, 1)`. Each depends only on the seed and its position, on every device.
@@ -49,25 +48,23 @@ pub fn arange<T: Number>(device: &Device, len: usize) -> Expr<T> {
 /// ```
 #[track_caller]
 pub fn uniform<T: Float>(device: &Device, seed: u64, shape: impl AsRef<[usize]>) -> Expr<T> {
-    let seed = [Term::scalar(seed as i64)];
     source(
         Site::new("uniform"),
         Source::Uniform,
         device,
         shape.as_ref(),
-        seed,
+        Some(seed),
     )
 }
 
 /// Random values of mean 0 and variance 1. Each depends only on the seed and its position.
 #[track_caller]
 pub fn normal<T: Float>(device: &Device, seed: u64, shape: impl AsRef<[usize]>) -> Expr<T> {
-    let seed = [Term::scalar(seed as i64)];
     source(
         Site::new("normal"),
         Source::Normal,
         device,
         shape.as_ref(),
-        seed,
+        Some(seed),
     )
 }

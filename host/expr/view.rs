@@ -1,64 +1,44 @@
 //! Operations that rearrange elements without computing.
 
-use super::node::{Inputs, Kind, Term};
+use super::{Kind, Term};
 use crate::axes::{no_axis, position, resolve, set_of};
+use crate::program::Operation;
 use crate::shape::{Dims, View};
 use crate::{Axis, Element, Error, Expr, Result, Shape, Site, Sizes, Slice, slice};
 use smallvec::SmallVec;
 
 impl Term {
     /// The same elements in the same order, in a shape of the same size.
-    #[inline]
     pub(crate) fn reshaped(&self, site: Site, shape: Shape) -> Self {
-        if self.shape().is(&shape) {
+        if *self.shape() == shape {
             return self.clone();
         }
-        Self::build(site, self.dtype(), [self.flat().clone()], |_| {
-            Ok((Kind::Reshape, shape))
-        })
+        let kind = Kind::Apply(Operation::Reshape);
+        Self::derived(site, kind, self.dtype(), &shape, [self.flat().clone()])
     }
 
     /// The elements that `view` picks, in a shape of that size.
     pub(crate) fn viewed_as(&self, site: Site, view: &View, shape: &Shape) -> Self {
-        self.through(site, view.merged(), shape)
-    }
-
-    /// [`viewed_as`](Self::viewed_as), for a view that is merged.
-    #[inline(always)]
-    fn through(&self, site: Site, view: View, shape: &Shape) -> Self {
-        if matches!(view.axes[..], [] | [(_, 1)]) && shape.size() == self.shape().size() {
+        let view = view.merged();
+        if shape.size() == self.shape().size() && view.is_contiguous() {
             return self.reshaped(site, *shape);
         }
-        Self::build_in_place(
+        Self::derived(
             site,
+            Kind::View(view),
             self.dtype(),
+            shape,
             [self.flat().clone()],
-            #[inline(always)]
-            |_, result, _| {
-                result.set_like(shape);
-                Ok(Kind::View(view))
-            },
         )
     }
 
     /// The view that `pick` makes from this term's shape.
-    #[inline]
-    pub(crate) fn viewed(&self, site: Site, pick: impl FnOnce(&Shape) -> Result<View>) -> Self {
+    fn viewed(&self, site: Site, pick: impl FnOnce(&Shape) -> Result<View>) -> Self {
         self.derive(|shape| {
             let view = pick(shape)?;
-            let mut shape = Shape::SCALAR;
-            shape.set_trusted(view.axes.iter().map(|axis| axis.0));
+            let shape = Shape::trusted(view.axes.iter().map(|axis| axis.0));
             Ok(self.viewed_as(site, &view, &shape))
         })
-    }
-
-    /// A term with the same elements in the same order, which is not a reshape.
-    #[inline]
-    fn flat(&self) -> &Self {
-        match self.node() {
-            Some(node) if matches!(node.kind, Kind::Reshape) => &node.inputs[0],
-            _ => self,
-        }
     }
 }
 
@@ -114,35 +94,19 @@ impl<T: Element> Expr<T> {
     #[track_caller]
     pub fn expand_dims(&self, axis: impl Axis) -> Self {
         let (site, axis) = (Site::new("expand_dims"), axis.value());
-        let (shape, inputs) = (self.term.shape(), [self.term.flat().clone()]);
-        Self::new(Term::build_in_place(
-            site,
-            T::DTYPE,
-            inputs,
-            #[inline(always)]
-            |_, result, site| {
-                let Some(at) = position(axis, shape.len() + 1) else {
-                    return Err(no_axis(*site, axis, shape).into());
-                };
-                result.set_expanded(site, shape, at)?;
-                Ok(Kind::Reshape)
-            },
-        ))
+        Self::new(self.term.derive(|shape| {
+            let at = position(axis, shape.len() + 1).ok_or_else(|| no_axis(site, axis, shape))?;
+            let mut sizes = Dims::from(&shape[..]);
+            sizes.insert(at, 1);
+            Ok(self.term.reshaped(site, Shape::new(site, &sizes)?))
+        }))
     }
 
     /// Reverses the order of the axes.
     #[track_caller]
     pub fn transpose(&self) -> Self {
-        let site = Site::new("transpose");
-        Self::new(self.term.derive(|shape| {
-            let (sizes, mut stride) = (shape.iter().rev().copied(), 1);
-            let axes = sizes.clone().map(|size| {
-                let outer = stride * size.max(1) as isize;
-                (size, std::mem::replace(&mut stride, outer))
-            });
-            let (view, shape) = (View::merging(0, axes), Shape::trusted(sizes));
-            Ok(self.term.through(site, view, &shape))
-        }))
+        let reversed = |shape: &Shape| Ok(View::new(View::of(shape).axes.into_iter().rev()));
+        Self::new(self.term.viewed(Site::new("transpose"), reversed))
     }
 
     /// Reorders the axes: axis `i` of the result is axis `axes[i]` of this.
@@ -219,8 +183,8 @@ pub fn concat<T: Element>(
     axis: impl Axis,
 ) -> Expr<T> {
     let site = Site::new("concat");
-    let parts: Inputs = parts.into_iter().map(|part| part.into().term).collect();
-    Expr::new(Term::build(site, T::DTYPE, parts, |parts| {
+    let parts = parts.into_iter().map(|part| part.into().term);
+    Expr::new(Term::build(site, T::DTYPE, parts, |parts, joined| {
         let first = parts.first().ok_or(Error::NoParts { site })?.shape();
         let axis = resolve(site, axis.value(), first)?;
         let mut total = 0usize;
@@ -235,9 +199,7 @@ pub fn concat<T: Element>(
             }
             total = total.saturating_add(shape[axis]);
         }
-        Ok((
-            Kind::Concat(axis as u8),
-            Shape::new(site, &first.with(axis, total))?,
-        ))
+        *joined = Shape::new(site, &first.with(axis, total))?;
+        Ok(Kind::Apply(Operation::Concat(axis as u8)))
     }))
 }

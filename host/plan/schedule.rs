@@ -1,63 +1,77 @@
-//! Decides which values go to memory, working back from the roots.
+//! Decides which values go to memory, working back from the results.
 
-use super::fuse::Fuser;
+use super::fuse;
 use super::graph::{Graph, Id, Primitive};
-use super::{Plan, Step};
-use crate::shape::View;
-use evenkeel_ir::Fold;
+use super::symbolic::Trace;
+use super::{Buffer, Checks, Plan, Reason, Shape, Size, Stage, View};
+use evenkeel_ir::{DType, Fold};
+use evenkeel_kernels::claim::VACANT;
+use indexmap::IndexSet;
 use std::collections::BTreeMap;
 
-/// The values that later steps read and no step yet writes.
-pub(super) struct Schedule<'a> {
+pub(super) struct Scheduler<'a> {
     pub graph: &'a Graph,
-    /// The slot of each, by [`Graph::order`]. A value leaves when a step is made to store it, and
-    /// comes back, with a new slot, if an earlier step needs it too.
+    /// The slots of the values that later steps read and no step yet writes, by [`Graph::rank`]. A
+    /// value leaves when a step is made to store it, and comes back, with a new slot, if an earlier
+    /// step needs it too.
     pub pending: BTreeMap<(u32, Id), usize>,
-    /// How many steps compute each value.
+    /// How many times the steps compute each value.
     pub computed: Vec<u8>,
-    inputs: usize,
-    buffers: Vec<u128>,
-    flag: Option<usize>,
+    /// The slot of the hash table that a `Claim` fills. A program has at most one.
+    pub table: Option<usize>,
+    /// The steps so far, last first.
+    pub stages: Vec<Stage>,
+    buffers: Vec<Buffer>,
+    /// The slot of the flags, and the `Bound` that each is for.
+    flags: Option<usize>,
+    checks: IndexSet<Id>,
 }
 
-impl Schedule<'_> {
-    fn buffer(&mut self, bytes: u128) -> usize {
-        self.buffers.push(bytes);
-        self.inputs + self.buffers.len() - 1
+impl Scheduler<'_> {
+    fn buffer(&mut self, id: Id, reason: Reason) -> usize {
+        let (value, origin) = (&self.graph[id], self.graph.facts[id].origin);
+        self.buffers.push(Buffer {
+            shape: value.shape,
+            dtype: value.dtype,
+            origin,
+            reason,
+        });
+        self.graph.inputs + self.buffers.len() - 1
     }
 
     /// The slot that will hold a value.
-    pub fn slot(&mut self, id: Id) -> usize {
-        let id = self.graph.flat(id);
+    pub fn slot(&mut self, shaped: Id, reason: Reason) -> usize {
+        let id = self.graph.flat(shaped);
         let value = &self.graph[id];
         if let Primitive::Input(slot) = value.primitive {
             return slot;
         }
-        if let Some(&slot) = self.pending.get(&self.graph.order(id)) {
+        if value.primitive == Primitive::Table {
+            self.slot(value.inputs[0], reason);
+            let slot = self.table.unwrap_or_else(|| self.buffer(id, reason));
+            return *self.table.insert(slot);
+        }
+        if let Some(&slot) = self.pending.get(&self.graph.rank(id)) {
             return slot;
         }
-        let slot = self.buffer(value.shape.size() as u128 * value.dtype.size() as u128);
+        let slot = self.buffer(shaped, reason);
         if value.shape.size() != 0 {
-            self.pending.insert(self.graph.order(id), slot);
+            self.pending.insert(self.graph.rank(id), slot);
         }
         slot
     }
 
-    pub fn flag(&mut self) -> usize {
-        let slot = self.flag.unwrap_or_else(|| self.buffer(8));
-        *self.flag.insert(slot)
+    /// The slot of the flags, and the position among them of a checked `Bound`'s.
+    pub fn flag(&mut self, bound: Id) -> (usize, usize) {
+        let slot = (self.flags).unwrap_or_else(|| self.buffer(bound, Reason::IndexCheck));
+        let (position, _) = self.checks.insert_full(bound);
+        self.buffers[slot - self.graph.inputs].shape =
+            Shape::trusted([Size::from(self.checks.len())]);
+        (*self.flags.insert(slot), position)
     }
 
-    /// The slot of a target that is changed in place, and the part of it that is.
-    fn target(&mut self, id: Id) -> (usize, View) {
-        match &self.graph[id].primitive {
-            Primitive::View(view) => (self.slot(self.graph[id].inputs[0]), view.clone()),
-            _ => (self.slot(id), View::of(&self.graph[id].shape)),
-        }
-    }
-
-    /// Adds the steps that fill `slot` with a value, last first.
-    fn compute(&mut self, id: Id, slot: usize, steps: &mut Vec<Step>) {
+    /// Adds the steps that fill `slot` with a value.
+    fn compute(&mut self, id: Id, slot: usize) {
         let graph = self.graph;
         let (value, whole) = (&graph[id], View::of(&graph[id].shape));
         match (&value.primitive, &value.inputs[..]) {
@@ -66,36 +80,34 @@ impl Schedule<'_> {
                 for &part in parts {
                     let shape = &graph[part].shape;
                     place.axes[axis].0 = shape[axis];
-                    steps.extend(Fuser::store(self, part, shape, slot, &place));
-                    place.offset += shape[axis] as isize * place.axes[axis].1;
+                    fuse::store(self, part, shape, slot, &place);
+                    place.offset += shape[axis] * place.axes[axis].1;
                 }
             }
-            (&Primitive::Scatter(axis), &[start, index, values]) => {
-                let step = Fuser::indexed(self, id, axis, [index, values], slot);
-                let is_whole = step
-                    .as_ref()
-                    .is_some_and(|step| step.scatter_start.is_some());
-                steps.extend(step);
-                if !is_whole {
-                    steps.extend(Fuser::store(self, start, &value.shape, slot, &whole));
+            (&(Primitive::Scatter(axis) | Primitive::Put { axis, .. }), &[start, ..]) => {
+                if !fuse::indexed(self, id, axis, slot) {
+                    fuse::store(self, start, &value.shape, slot, &whole);
                 }
             }
-            _ => steps.extend(Fuser::store(self, id, &value.shape, slot, &whole)),
+            _ => fuse::store(self, id, &value.shape, slot, &whole),
         }
     }
 }
 
 /// Values whose computing checks each index that computing the roots might skip.
 fn index_checks(graph: &mut Graph, roots: &[Id]) -> Vec<Id> {
+    // Whether every element of each value is computed.
     let mut whole = vec![false; graph.facts.len()];
     roots.iter().for_each(|&root| whole[root] = true);
+    let is_check = |id: Id| graph[id].primitive == Primitive::Bound { checked: true };
+    let first = (0..whole.len()).find(|&id| is_check(id));
     let mut skipped = Vec::new();
-    for id in (0..whole.len()).rev() {
+    for id in (first.unwrap_or(whole.len())..whole.len()).rev() {
         let value = &graph[id];
         if value.shape.size() == 0 {
             continue;
         }
-        if !whole[id] && value.primitive == (Primitive::Bound { checked: true }) {
+        if !whole[id] && is_check(id) {
             skipped.push(id);
         } else if !whole[id]
             || matches!(&value.primitive, Primitive::View(view) if view.distinct() < graph[value.inputs[0]].shape.size())
@@ -110,78 +122,92 @@ fn index_checks(graph: &mut Graph, roots: &[Id]) -> Vec<Id> {
         };
         read.iter().for_each(|&input| whole[input] = true);
     }
-    skipped
-        .into_iter()
-        .map(|id| graph.fold(Fold::Min, id, u8::MAX))
-        .collect()
+    let check = |id: Id| {
+        graph.origin = graph.facts[id].origin;
+        graph.fold(Fold::Min, id, u8::MAX)
+    };
+    skipped.into_iter().map(check).collect()
 }
 
-pub(super) fn schedule(mut graph: Graph, roots: &[Id], inputs: usize) -> Plan {
+pub(super) fn schedule(mut graph: Graph, roots: &[Id]) -> Plan {
     let checks = index_checks(&mut graph, roots);
-    // Each output needs a buffer of its own, which is no input's.
-    let mut distinct = indexmap::IndexSet::<Id>::default();
-    for (number, &root) in roots.iter().enumerate() {
-        let id = graph.flat(root);
-        if matches!(graph[id].primitive, Primitive::Input(_)) || !distinct.insert(id) {
-            distinct.insert(graph.add(
-                Primitive::Copy(number),
-                &[id],
-                graph[id].shape,
-                graph[id].dtype,
-            ));
+    // Each result needs a buffer of its own, which is no input's.
+    let mut seen = IndexSet::<Id>::default();
+    let distinct = |(number, &root): (usize, &Id)| {
+        let (id, shape, dtype) = (graph.flat(root), graph[root].shape, graph[root].dtype);
+        if matches!(graph[id].primitive, Primitive::Input(_)) || !seen.insert(id) {
+            graph.origin = graph.facts[root].origin;
+            return graph.add(Primitive::Copy(number), &[root], shape, dtype);
         }
-    }
+        root
+    };
+    let roots: Vec<Id> = roots.iter().enumerate().map(distinct).collect();
+    let vacant = Primitive::Param(super::Param::Constant(VACANT as u64));
+    let vacant = graph.add(vacant, &[], Shape::SCALAR, DType::I64);
+
     let graph = &graph;
-    let computed = vec![0; graph.facts.len()];
-    let mut schedule = Schedule {
+    let mut scheduler = Scheduler {
         graph,
         pending: BTreeMap::new(),
-        computed,
-        inputs,
+        computed: vec![0; graph.facts.len()],
+        table: None,
+        stages: Vec::new(),
         buffers: Vec::new(),
-        flag: None,
+        flags: None,
+        checks: IndexSet::default(),
     };
-    let (mut steps, mut outputs) = (Vec::new(), Vec::new());
-    for root in distinct {
-        match (&graph[root].primitive, &graph[root].inputs[..]) {
-            (Primitive::Write, &[target, value]) => {
-                let (slot, part) = schedule.target(target);
-                steps.extend(Fuser::store(
-                    &mut schedule,
-                    value,
-                    &graph[root].shape,
-                    slot,
-                    &part,
-                ));
-            }
-            (&Primitive::Put(axis), &[target, index, values]) => {
-                let slot = schedule.slot(target);
-                steps.extend(Fuser::indexed(
-                    &mut schedule,
-                    root,
-                    axis,
-                    [index, values],
-                    slot,
-                ));
-            }
-            _ => outputs.push(schedule.slot(root)),
+    let output = |root: Id| match (&graph[root].primitive, &graph[root].inputs[..]) {
+        (Primitive::Write, &[target, value]) => {
+            let (array, part) = match &graph[target].primitive {
+                Primitive::View(view) => (graph[target].inputs[0], view.clone()),
+                _ => (target, View::of(&graph[target].shape)),
+            };
+            let slot = scheduler.slot(array, Reason::Result);
+            fuse::store(&mut scheduler, value, &graph[root].shape, slot, &part);
+            None
         }
-    }
+        (
+            &Primitive::Put {
+                axis,
+                in_place: true,
+            },
+            &[target, ..],
+        ) => {
+            let slot = scheduler.slot(target, Reason::Result);
+            fuse::indexed(&mut scheduler, root, axis, slot);
+            None
+        }
+        _ => Some(scheduler.slot(root, Reason::Result)),
+    };
+    let outputs = roots.into_iter().map(output).collect();
     for check in checks {
-        schedule.slot(check);
+        scheduler.slot(check, Reason::IndexCheck);
     }
-    while let Some((order @ (_, id), slot)) = schedule.pending.pop_last() {
-        schedule.compute(id, slot, &mut steps);
+    while let Some((rank @ (_, id), slot)) = scheduler.pending.pop_last() {
+        scheduler.compute(id, slot);
         assert!(
-            !schedule.pending.contains_key(&order),
+            !scheduler.pending.contains_key(&rank),
             "a step put off the value that it is for"
         );
     }
-    steps.reverse();
+    if let Some(table) = scheduler.table {
+        let shape = scheduler.buffers[table - graph.inputs].shape;
+        fuse::store(&mut scheduler, vacant, &shape, table, &View::of(&shape));
+    }
+    scheduler.stages.reverse();
+    let origins = (scheduler.checks.iter())
+        .map(|&id| graph.facts[id].origin)
+        .collect();
     Plan {
-        steps,
-        buffers: schedule.buffers,
+        stages: scheduler.stages,
+        inputs: graph.inputs,
+        buffers: scheduler.buffers,
         outputs,
-        flag: schedule.flag,
+        checks: scheduler.flags.map(|slot| Checks {
+            slot,
+            origins,
+            stages: 0,
+        }),
+        trace: Trace::default(),
     }
 }

@@ -1,33 +1,34 @@
-//! The box that a step walks, and linear maps from it into arrays.
+//! The iteration space of a step, and linear maps from it into arrays.
 //!
 //! A space starts as one flat dimension. Seeing a map through a view splits dimensions until the
 //! result is linear, so a step has no more of them than its views need.
 
-use super::limits;
-use crate::Shape;
-use crate::shape::View;
+use super::{Shape, Size, View, limits};
+use crate::shape::{Extent, product};
 use smallvec::SmallVec;
 
 /// The row-major position, in some value, of each point of the space.
 #[derive(Clone, PartialEq)]
 pub(super) struct Map {
-    pub offset: isize,
-    pub strides: SmallVec<isize, 6>,
+    pub offset: Size,
+    pub strides: SmallVec<Size, 6>,
 }
 
 /// A map of a space. Equal maps have one id, which stays valid as the space splits.
 pub(super) type MapId = usize;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Space {
-    pub dims: Vec<usize>,
+    pub dims: Vec<Size>,
+    /// The dimensions that this map moves along cannot be split.
+    pub frozen: Option<MapId>,
     maps: Vec<Map>,
 }
 
 /// Why a map through a view is not linear.
 enum Obstacle {
     /// It may be, once this dimension is split so as to have an inner one of this size.
-    Split(usize, usize),
+    Split(usize, Size),
     Hopeless,
 }
 
@@ -42,7 +43,7 @@ pub(super) fn fits_on_chip(shape: &Shape, axes: u8) -> bool {
 }
 
 pub(super) fn is_trailing(shape: &Shape, axes: u8) -> bool {
-    matches!(View::of(shape).only(axes).merged().axes[..], [] | [(_, 1)])
+    View::of(shape).only(axes).is_contiguous()
 }
 
 impl std::ops::Index<MapId> for Space {
@@ -55,24 +56,29 @@ impl std::ops::Index<MapId> for Space {
 
 impl Space {
     /// Adds a dimension, unless of size 1, and gives the map that counts along it.
-    pub fn extend(&mut self, size: usize) -> MapId {
+    pub fn extend(&mut self, size: Size) -> MapId {
         let first = self.dims.len();
         if size != 1 {
             self.dims.push(size);
-            self.maps.iter_mut().for_each(|map| map.strides.push(0));
+            self.maps
+                .iter_mut()
+                .for_each(|map| map.strides.push(Size::ZERO));
         }
         self.counting(|dim| dim == first)
     }
 
     /// The map that counts in row-major order along the chosen dimensions.
     pub fn counting(&mut self, chosen: impl Fn(usize) -> bool) -> MapId {
-        let (mut strides, mut stride): (SmallVec<_, 6>, _) =
-            (smallvec::from_elem(0, self.dims.len()), 1);
+        let (mut strides, mut stride) =
+            (smallvec::from_elem(Size::ZERO, self.dims.len()), Size::ONE);
         for dim in (0..self.dims.len()).rev().filter(|&dim| chosen(dim)) {
             strides[dim] = stride;
-            stride *= self.dims[dim] as isize;
+            stride = stride * self.dims[dim];
         }
-        self.intern(Map { offset: 0, strides })
+        self.intern(Map {
+            offset: Size::ZERO,
+            strides,
+        })
     }
 
     pub fn sum(&mut self, a: MapId, b: MapId) -> MapId {
@@ -80,7 +86,7 @@ impl Space {
             .strides
             .iter()
             .zip(&self[b].strides)
-            .map(|(a, b)| a + b)
+            .map(|(&a, &b)| a + b)
             .collect();
         self.intern(Map {
             offset: self[a].offset + self[b].offset,
@@ -99,52 +105,75 @@ impl Space {
     }
 
     /// The number of different positions that a map gives.
-    pub fn reach(&self, map: MapId) -> usize {
+    pub fn reach(&self, map: MapId) -> Size {
         let moving = self
             .dims
             .iter()
             .zip(&self[map].strides)
             .filter(|(_, stride)| **stride != 0);
-        moving.map(|(size, _)| size).product()
+        product(moving.map(|(&size, _)| size))
     }
 
     /// The number of points, saturating.
-    pub fn size(&self) -> usize {
-        self.dims
-            .iter()
-            .fold(1, |size, &dim| size.saturating_mul(dim))
+    pub fn size(&self) -> Size {
+        product(self.dims.iter().copied())
+    }
+
+    /// A map as a view, with an axis for each dimension.
+    pub fn view(&self, map: MapId) -> View {
+        let Map { offset, strides } = &self[map];
+        let axes = self.dims.iter().copied().zip(strides.iter().copied());
+        View {
+            offset: *offset,
+            axes: axes.collect(),
+        }
     }
 
     /// Turns a map into a view's elements into one into the array viewed, if that can be linear.
     pub fn through(&mut self, map: MapId, view: &View) -> Option<MapId> {
-        let view = view.merged();
+        self.through_each_axis(map, &view.merged())
+    }
+
+    /// [`through`](Self::through), for the row-major map of a space that only views of the same shape
+    /// have split.
+    pub fn through_flat(&mut self, flat: MapId, view: &View) -> MapId {
+        self.through(flat, view)
+            .expect("a flat space splits into any one shape")
+    }
+
+    /// [`through`](Self::through), after which no dimension moves along two of the view's axes.
+    pub fn through_each_axis(&mut self, map: MapId, view: &View) -> Option<MapId> {
         loop {
-            match compose(&self.dims, &self[map], &view) {
+            let can_split = |dim: usize| {
+                self.dims.len() < limits::DIMS
+                    && self
+                        .frozen
+                        .is_none_or(|frozen| self[frozen].strides[dim] == 0)
+            };
+            match compose(&self.dims, &self[map], view) {
                 Ok(map) => return Some(self.intern(map)),
-                Err(Obstacle::Split(dim, inner)) if self.dims.len() < limits::DIMS => {
-                    self.split(dim, inner)
-                }
+                Err(Obstacle::Split(dim, inner)) if can_split(dim) => self.split(dim, inner),
                 Err(_) => return None,
             }
         }
     }
 
-    fn split(&mut self, dim: usize, inner: usize) {
-        self.dims[dim] /= inner;
+    fn split(&mut self, dim: usize, inner: Size) {
+        self.dims[dim] = self.dims[dim] / inner;
         self.dims.insert(dim + 1, inner);
         for map in &mut self.maps {
-            map.strides.insert(dim, map.strides[dim] * inner as isize);
+            map.strides.insert(dim, map.strides[dim] * inner);
         }
     }
 }
 
 /// `outer` seen through `inner`, with the same axes as `outer`, if strides can express that.
 pub(super) fn stacked(outer: &View, inner: &View) -> Option<View> {
-    let dims: Vec<usize> = outer.axes.iter().map(|axis| axis.0).collect();
+    let dims: Vec<Size> = outer.axes.iter().map(|axis| axis.0).collect();
     let strides = outer
         .axes
         .iter()
-        .map(|&(size, stride)| if size == 1 { 0 } else { stride })
+        .map(|&(size, stride)| if size == 1 { Size::ZERO } else { stride })
         .collect();
     let map = compose(
         &dims,
@@ -163,38 +192,34 @@ pub(super) fn stacked(outer: &View, inner: &View) -> Option<View> {
 
 /// Writes the offset and each stride in the view's mixed radix, innermost digit first. The result
 /// is linear if no digit ever carries.
-fn compose(dims: &[usize], map: &Map, view: &View) -> Result<Map, Obstacle> {
+fn compose(dims: &[Size], map: &Map, view: &View) -> Result<Map, Obstacle> {
     let mut result = Map {
         offset: view.offset,
-        strides: smallvec::from_elem(0, dims.len()),
+        strides: smallvec::from_elem(Size::ZERO, dims.len()),
     };
     let mut rest = map.clone();
     for &(size, stride) in view.axes.iter().rev() {
-        let size = size as isize;
         let start = rest.offset % size;
         let (mut low, mut high) = (start, start);
         for (dim, &extent) in dims.iter().enumerate() {
             let digit = rest.strides[dim] % size;
-            let span = digit * (extent as isize - 1);
+            let span = digit * (extent - 1);
             if span.abs() >= size {
-                let inner = (size / digit.abs()) as usize;
-                let even = size % digit == 0 && extent.is_multiple_of(inner);
-                return Err(if even {
-                    Obstacle::Split(dim, inner)
-                } else {
-                    Obstacle::Hopeless
+                let inner = size / digit.abs();
+                return Err(match size % digit == 0 && extent % inner == 0 {
+                    true => Obstacle::Split(dim, inner),
+                    false => Obstacle::Hopeless,
                 });
             }
-            low += span.min(0);
-            high += span.max(0);
+            *if span < 0 { &mut low } else { &mut high } += span;
             result.strides[dim] += digit * stride;
-            rest.strides[dim] /= size;
+            rest.strides[dim] = rest.strides[dim] / size;
         }
         if low < 0 || high >= size {
             return Err(Obstacle::Hopeless);
         }
         result.offset += start * stride;
-        rest.offset /= size;
+        rest.offset = rest.offset / size;
     }
     Ok(result)
 }

@@ -19,7 +19,7 @@ pub(crate) struct Launch<'a, K> {
 /// # Safety
 /// The caller of each unsafe method guarantees that every address refers to enough live memory on
 /// this device, that what is read is initialised, and that nothing else is using what is written.
-pub(crate) trait Backend: std::fmt::Display {
+pub(crate) trait Backend: std::fmt::Display + 'static {
     /// What the back end derives from a step's code once, and reuses at every size.
     type Prepared: Send + Sync;
     /// A step at one size, ready to launch.

@@ -26,11 +26,11 @@ fn any_thread_can_drop_a_graph_last() {
     let x = vector(&Device::cpu(), &[1, 2]);
     let twice = &x + &x;
     let wide = concat([&twice, &twice, &twice, &x.slice(s![..;-1])], 0);
-    let mistake = &wide + x;
-    race((twice, wide, mistake), |thread, (twice, wide, mistake)| {
+    let error = &wide + x;
+    race((twice, wide, error), |thread, (twice, wide, error)| {
         let own = &twice * thread as i32 + wide.max(..);
         drop((twice, wide));
-        assert!(mistake.clone().infer_shape().is_err());
+        assert!(error.clone().infer_shape().is_err());
         assert_eq!(own.infer_shape().unwrap(), [2]);
     });
 }
@@ -64,15 +64,11 @@ fn a_thread_can_free_more_nodes_than_it_keeps() {
     });
 }
 
-/// The first thread to use the library counts without atomic operations, until a second comes.
 #[test]
 #[cfg_attr(miri, ignore = "it needs a process of its own")]
-fn no_count_is_lost_when_a_second_thread_comes() -> std::process::ExitCode {
+fn no_count_is_lost_between_threads() -> std::process::ExitCode {
     const CALLS: u64 = 200_000;
-    let path = concat!(
-        module_path!(),
-        "::no_count_is_lost_when_a_second_thread_comes"
-    );
+    let path = concat!(module_path!(), "::no_count_is_lost_between_threads");
     run_alone(path, |cpu| {
         let x = vector(cpu, &[1, 2]);
         let (before, done) = (cpu.stats(), AtomicBool::new(false));
@@ -95,7 +91,7 @@ fn no_count_is_lost_when_a_second_thread_comes() -> std::process::ExitCode {
     })
 }
 
-/// Each of these differs from the one before only in what a plan's hash leaves out.
+/// Each of these differs from the one before in only one detail.
 #[test]
 fn a_recent_plan_is_not_taken_for_a_lookalike() {
     let cpu = Device::cpu();

@@ -1,36 +1,37 @@
-//! Mistakes come out of evaluation, naming the operation, the facts and the caller's line.
+//! Errors come out of evaluation, naming the operation, the facts and the caller's line.
 
 use evenkeel::{Array, Device, Element, Error, Expr, Result, concat, eval, s, where_};
 
 use crate::harness::{assert_fails, assert_values, counting, vector};
 
 on_each_device!(
-    a_broadcast_mistake_has_the_documented_message,
+    a_broadcast_error_has_the_documented_message,
     every_kind_of_operation_names_its_caller,
-    the_first_mistake_travels_through_later_operations,
+    the_first_error_travels_through_later_operations,
     rank_above_8_is_an_error,
     sizes_that_overflow_on_the_way_are_errors,
     host_data_of_the_wrong_length_is_an_error,
     item_needs_exactly_one_element,
     placeholders_have_shapes_and_no_values,
+    main_and_unwrap_print_the_sentence,
 );
 
-/// Asserts that every way of evaluating `mistake` blames `op` on the line of this call.
+/// Asserts that every way of evaluating `wrong` blames `op` on the line of this call.
 #[track_caller]
-fn assert_blames<T: Element>(mistake: Expr<T>, op: &str, facts: &[&str]) {
+fn assert_blames<T: Element>(wrong: Expr<T>, op: &str, facts: &[&str]) {
     let place = format!(
         "{op} at {}:{}:",
         file!(),
         std::panic::Location::caller().line()
     );
     let facts = [&[&place[..]], facts].concat();
-    assert_fails(mistake.infer_shape(), &facts);
-    assert_fails(mistake.eval(), &facts);
-    assert_fails(mistake.to_vec(), &facts);
-    assert_fails(mistake.item(), &facts);
+    assert_fails(wrong.infer_shape(), &facts);
+    assert_fails(wrong.eval(), &facts);
+    assert_fails(wrong.to_vec(), &facts);
+    assert_fails(wrong.item(), &facts);
 }
 
-fn a_broadcast_mistake_has_the_documented_message(device: &Device) {
+fn a_broadcast_error_has_the_documented_message(device: &Device) {
     let (a, b) = (counting(device, &[2, 3]), counting(device, &[4]));
     let (sum, line) = (&a + &b, line!());
     let expected = format!(
@@ -86,13 +87,11 @@ fn every_kind_of_operation_names_its_caller(device: &Device) {
     assert_blames(a.take_along_axis(0, &ids), "take_along_axis", &["[2, 3]"]);
 }
 
-fn the_first_mistake_travels_through_later_operations(device: &Device) {
+fn the_first_error_travels_through_later_operations(device: &Device) {
     let mut x = counting(device, &[2, 3]);
-    let (mistake, line) = (x.reshape([7]), line!());
+    let (wrong, line) = (x.reshape([7]), line!());
     let place = [&format!("reshape at {}:{line}:", file!())[..]];
-    let later = where_(x.is_nan(), 1.0 - mistake.exp(), &x)
-        .transpose()
-        .sum(9);
+    let later = where_(x.is_nan(), 1.0 - wrong.exp(), &x).transpose().sum(9);
     assert_fails(later.eval(), &place);
     assert_fails(
         concat([x.abs(), later.clone()], 0)
@@ -175,4 +174,20 @@ fn operands_on_two_devices_are_an_error() -> Result<()> {
 #[cfg(not(feature = "cuda"))]
 fn asking_for_a_gpu_without_the_feature_says_so() {
     assert_fails(Device::cuda(0), &["`cuda` feature"]);
+}
+
+/// Both print an error's `Debug` form.
+fn main_and_unwrap_print_the_sentence(device: &Device) {
+    let error = (counting(device, &[2, 3]) + counting(device, &[4]))
+        .eval()
+        .unwrap_err();
+    let printed = format!("{error:?}");
+    assert!(
+        printed.starts_with("add at tests/suite/errors.rs:"),
+        "{printed}"
+    );
+    assert!(
+        printed.ends_with(": cannot broadcast [2, 3] with [4]"),
+        "{printed}"
+    );
 }

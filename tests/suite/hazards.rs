@@ -31,6 +31,7 @@ on_each_device!(
     a_thousand_operands_fit_one_expression,
     shared_subexpressions_are_not_expanded,
     a_deep_expression_does_not_overflow_the_stack,
+    a_long_step_compiles_on_a_small_stack,
 );
 on_each_device!(
     alone: an_empty_result_launches_nothing,
@@ -272,4 +273,12 @@ fn arrays_move_between_threads(device: &Device) -> Result<()> {
     );
     assert_eq!(device.stats().bytes_held, held);
     Ok(())
+}
+
+fn a_long_step_compiles_on_a_small_stack(device: &Device) {
+    let x = vector(device, &[1f32, -1.0]);
+    let chain = (0..60).fold(&x * 2.0, |g, _| g.pow(&x).abs());
+    let small = thread::Builder::new().stack_size(128 << 10);
+    let values = small.spawn(move || chain.to_vec()).unwrap().join();
+    assert_eq!(values.unwrap().unwrap(), [2.0, 2.0]);
 }

@@ -1,6 +1,6 @@
 //! Expressions that look alike must not be given one another's plans.
 
-use evenkeel::{Array, Device, Expr, Result, concat, s};
+use evenkeel::{Array, Device, Expr, Result, concat, keep, s};
 
 use crate::harness::{assert_values, counting, vector};
 
@@ -10,6 +10,7 @@ on_each_device!(
     views_of_one_shape_keep_their_strides,
     long_and_many_axes_keep_their_sizes,
     depth_and_breadth_change_no_result,
+    a_plan_is_reused_only_at_sizes_that_it_suits,
 );
 
 fn one_array_twice_is_not_two_arrays(device: &Device) {
@@ -44,7 +45,6 @@ fn views_of_one_shape_keep_their_strides(device: &Device) {
     }
 }
 
-/// On each side of the sizes and ranks that fit in one word.
 fn long_and_many_axes_keep_their_sizes(device: &Device) -> Result<()> {
     let shapes: [&[usize]; 9] = [
         &[1, 32767],
@@ -81,4 +81,50 @@ fn depth_and_breadth_change_no_result(device: &Device) {
         let expected: Vec<_> = (0..2 * count).map(|at| at % count * 2).collect();
         assert_values(&broad, &expected);
     }
+}
+
+/// Sizes are drawn from a few, so that they are often 0, 1, equal or multiples of one another.
+fn a_plan_is_reused_only_at_sizes_that_it_suits(device: &Device) -> Result<()> {
+    const SIZES: [usize; 9] = [0, 1, 2, 3, 4, 6, 12, 33, 40];
+    let mut rng = fastrand::Rng::with_seed(3);
+    for _ in 0..if device.is_cuda() { 25 } else { 3000 } {
+        let [rows, columns, skipped] = [(); 3].map(|()| SIZES[rng.usize(..SIZES.len())]);
+        let (step, x) = (rng.usize(1..4), counting(device, &[rows, columns]));
+        // Element `at` of the transpose, in row-major order.
+        let transposed = |at: usize| (at % rows * columns + at / rows) as f32;
+
+        let picked = (x.transpose() + 1.0)
+            .reshape([rows * columns])
+            .slice(s![skipped..;step]);
+        let expected = (skipped..rows * columns)
+            .step_by(step)
+            .map(|at| transposed(at) + 1.0);
+        assert_values(&picked, &expected.collect::<Vec<_>>());
+
+        let regrouped = x.transpose().reshape([rows, columns]);
+        let centred = (&regrouped - regrouped.sum(keep(1))).sum(0);
+        let total = |row: usize| {
+            (0..columns)
+                .map(|at| transposed(row * columns + at))
+                .sum::<f32>()
+        };
+        let column = |at: usize| {
+            (0..rows).fold(0.0, |sum, row| {
+                sum + f64::from(transposed(row * columns + at) - total(row))
+            })
+        };
+        let expected: Vec<f32> = (0..columns).map(|at| column(at) as f32).collect();
+        assert_values(&centred, &expected);
+
+        let mean = x.cast::<i32>().mean(..);
+        assert_values(
+            &mean,
+            &[if x.is_empty() {
+                f64::NAN
+            } else {
+                (x.len() - 1) as f64 / 2.0
+            }],
+        );
+    }
+    Ok(())
 }

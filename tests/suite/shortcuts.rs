@@ -12,7 +12,7 @@ on_each_device!(
     counts_do_not_carry,
     columns_of_any_width_and_height,
     short_rows_of_any_width,
-    shapes_on_each_side_of_one_word,
+    long_and_many_axes_broadcast,
     a_sum_of_negative_zeros_is_zero,
     no_order_of_ties_breaks_the_bound_on_sums,
     one_column_may_overflow_on_the_way,
@@ -147,8 +147,7 @@ fn short_rows_of_any_width(device: &Device) {
     }
 }
 
-/// A shape of at most four axes, each under 2^15, is kept in one word.
-fn shapes_on_each_side_of_one_word(_: &Device) -> Result<()> {
+fn long_and_many_axes_broadcast(_: &Device) -> Result<()> {
     const SIZES: [usize; 6] = [0, 1, 2, 32766, 32767, 32768];
     let mut rng = fastrand::Rng::with_seed(1);
     let mut shapes: Vec<Vec<usize>> = vec![vec![32766; 4], vec![1; 4]];

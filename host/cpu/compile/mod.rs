@@ -232,7 +232,7 @@ impl Compiler<'_> {
             Action::Param(param) => {
                 let (base, word) = match step.params[param] {
                     Param::Scalar(scalar) => (base::SCALARS, scalar),
-                    Param::Constant(_) => (base::CONSTANTS, param),
+                    Param::Constant(_) | Param::Size(_) => (base::CONSTANTS, param),
                 };
                 Operand {
                     place: Place {

@@ -173,7 +173,10 @@ impl Chooser<'_> {
                 mode,
             }
         };
-        let (code, accesses) = (step.code.clone(), step.accesses.iter().map(touch).collect());
+        let (code, accesses) = (
+            step.code.to_vec(),
+            step.accesses.iter().map(touch).collect(),
+        );
         let (rank, reduced, params) = (step.dims.len(), step.reduced, step.params.len());
         (
             Recipe {

@@ -1,79 +1,113 @@
 //! Rewrites the user's operations as primitives.
 
+mod builders;
+mod indexing;
 mod reductions;
 
-use super::Param;
 use super::graph::{Graph, Id, Primitive};
-use crate::element::word_of;
-use crate::expr::node::{Kind, Node, Source, Term};
-use crate::expr::walk::{Event, walk};
-use crate::shape::View;
-use crate::tape::Tape;
-use crate::{Element, Shape};
-use evenkeel_ir::DType::{self, Bool, F16, F32, F64, I64};
-use evenkeel_ir::Fold;
+use super::layout::Layout;
+use super::{Param, Shape, Size, Target, View};
+use crate::program::{Instruction, Operation, Program, Source};
+use crate::shape::Extent;
+use evenkeel_ir::DType::{self, F16, I64};
 use evenkeel_ir::{Function, Op};
-use foldhash::HashMap;
 use smallvec::SmallVec;
+use std::rc::Rc;
 
-/// The graph of the roots, and the value of each.
-pub(super) fn expand(roots: &[&Term], tape: &Tape, bins: usize) -> (Graph, Vec<Id>) {
-    let mut graph = Graph::default();
-    graph.bins = bins;
-    let (mut stack, mut nodes) = (Vec::new(), Vec::new());
-    let slots: HashMap<usize, usize> = tape.addresses.iter().copied().zip(0..).collect();
-    let mut scalars = 0;
-    walk(roots, |event| {
-        let id = match event {
-            Event::Scalar(dtype, _) => {
+/// The graph of a program, and the value of each of its results.
+pub(super) fn expand(program: &Program, target: Target) -> (Graph, Vec<Id>) {
+    let mut graph = Graph::new(target);
+    let (mut sizes, mut scalars) = ((0..).map(Size::argument), 0);
+    // The value of each instruction and its layout, and the instructions whose values are on the stack.
+    let (mut values, mut stack) = (Vec::<(Id, Layout)>::new(), Vec::<usize>::new());
+    for (origin, &instruction) in program.instructions.iter().enumerate() {
+        graph.origin = origin;
+        let mut shape = |rank: u8| Shape::trusted(sizes.by_ref().take(rank.into()));
+        let mut pop = |count: usize| -> SmallVec<&(Id, Layout), 4> {
+            stack
+                .drain(stack.len() - count..)
+                .map(|at| &values[at])
+                .collect()
+        };
+        let value = match instruction {
+            Instruction::Scalar(dtype) => {
+                let param = Primitive::Param(Param::Scalar(scalars));
                 scalars += 1;
-                graph.add(
-                    Primitive::Param(Param::Scalar(scalars - 1)),
-                    &[],
-                    Shape::SCALAR,
-                    dtype,
+                (
+                    graph.add(param, &[], Shape::SCALAR, dtype),
+                    Layout::default(),
                 )
             }
-            Event::Input(node, address) => {
-                let data = graph.add(
-                    Primitive::Input(slots[&address]),
-                    &[],
-                    node.shape,
-                    node.dtype,
-                );
-                match &node.kind {
-                    Kind::View(view) => {
-                        let view = View {
-                            offset: 0,
-                            ..View::clone(view)
-                        };
-                        graph.add(Primitive::View(view), &[data], node.shape, node.dtype)
-                    }
-                    _ => data,
-                }
+            Instruction::Input { slot, dtype, rank } => {
+                let (slot, shape) = (slot as usize, shape(rank));
+                graph.inputs = graph.inputs.max(slot + 1);
+                (
+                    graph.add(Primitive::Input(slot), &[], shape, dtype),
+                    Layout::of_array(&shape, dtype),
+                )
             }
-            Event::Repeat(number) => nodes[number],
-            Event::Node(node) => {
-                let inputs: SmallVec<Id, 4> =
-                    stack.drain(stack.len() - node.inputs.len()..).collect();
-                nodes.push(graph.node(node, &inputs));
-                nodes[nodes.len() - 1]
+            Instruction::Repeat(earlier) => values[earlier as usize].clone(),
+            Instruction::View { rank, axes } => {
+                let (shape, numbers) = (shape(rank), 1 + 2 * usize::from(axes));
+                let numbers: SmallVec<Size, 9> = sizes.by_ref().take(numbers).collect();
+                let axes = numbers[1..].as_chunks().0.iter().map(|&axis| axis.into());
+                let view = View {
+                    offset: numbers[0],
+                    axes: axes.collect(),
+                };
+                let &(operand, ref below) = pop(1)[0];
+                let layout = match program.instructions[origin - 1] {
+                    // An input under a view has the view's shape, and not its array's.
+                    Instruction::Input { dtype, .. } => Layout::of_view(view.clone(), dtype),
+                    _ => below.viewed(&view),
+                };
+                (
+                    graph.add(
+                        Primitive::View(view),
+                        &[operand],
+                        shape,
+                        graph[operand].dtype,
+                    ),
+                    layout,
+                )
+            }
+            Instruction::Apply {
+                operation,
+                operands,
+                dtype,
+                rank,
+            } => {
+                let operands = pop(operands as usize);
+                let inputs: SmallVec<Id, 4> = operands.iter().map(|operand| operand.0).collect();
+                let shape = match operation.is_elementwise() {
+                    true => graph.broadcast_shape(&inputs),
+                    false => shape(rank),
+                };
+                graph.order = operation.reduced_axes().and_then(|axes| {
+                    let (items, layout) = (graph[inputs[0]].shape, &operands[0].1);
+                    (items.size() != 0).then(|| Rc::new(layout.order(&items, axes)))
+                });
+                let layout = graph.layout(operation, &operands, &shape, dtype);
+                let value = graph.operation(operation, &inputs, shape, dtype);
+                let value = graph.cast(value, dtype);
+                (graph.reshape(value, shape), layout)
             }
         };
-        stack.push(id);
-    });
-    (graph, stack)
+        values.push(value);
+        stack.push(origin);
+    }
+    (
+        graph,
+        stack.into_iter().map(|root| values[root].0).collect(),
+    )
 }
 
 impl Graph {
-    fn node(&mut self, node: &Node, inputs: &[Id]) -> Id {
-        let Node { shape, dtype, .. } = *node;
-        let value = match node.kind {
-            Kind::Data(_) | Kind::Placeholder | Kind::Failed(_) => {
-                unreachable!("data is an input, and a placeholder an error")
-            }
-            Kind::Source(source, _) => self.source(source, inputs, shape, dtype),
-            Kind::Map(op) => {
+    /// The value of an operation, which may still be of a wider type, and have axes of size 1.
+    fn operation(&mut self, operation: Operation, inputs: &[Id], shape: Shape, dtype: DType) -> Id {
+        match operation {
+            Operation::Source(source) => self.source(source, inputs, shape, dtype),
+            Operation::Map(op) => {
                 let wide: SmallVec<Id, 4> =
                     inputs.iter().map(|&input| self.widened(input)).collect();
                 let function = Function::Listed(op, self[wide[0]].dtype);
@@ -84,136 +118,55 @@ impl Graph {
                     dtype.computed_as(),
                 )
             }
-            Kind::Select => self.select(inputs[0], inputs[1], inputs[2]),
-            Kind::Cast => inputs[0],
-            Kind::Reduce(reduction, axes) => self.reduction(reduction, axes, inputs),
-            Kind::Softmax { axis, log } => self.softmax(inputs[0], 1 << axis, log),
-            Kind::Reshape => inputs[0],
-            Kind::View(ref view) => {
-                self.add(Primitive::View(View::clone(view)), inputs, shape, dtype)
+            Operation::Select => self.select(inputs[0], inputs[1], inputs[2]),
+            Operation::Cast | Operation::Reshape => inputs[0],
+            Operation::Reduce(reduction, axes) => self.reduction(reduction, axes, inputs),
+            Operation::Softmax { axis, log } => self.softmax(inputs[0], 1 << axis, log),
+            Operation::Concat(axis) => {
+                self.add(Primitive::Concat(axis.into()), inputs, shape, dtype)
             }
-            Kind::Concat(axis) => self.add(Primitive::Concat(axis.into()), inputs, shape, dtype),
-            Kind::Gather(axis) => self.gather(axis.into(), inputs, shape),
-            Kind::Claim(_) => {
-                let key = self.bound(inputs[1], inputs[2], true);
-                let slots = self.constant(self[inputs[0]].shape.size() as i64);
-                self.add(Primitive::Claim, &[inputs[0], key, slots], shape, dtype)
+            Operation::Gather(axis) => self.gather(axis.into(), inputs, shape),
+            Operation::ScatterAdd { axis, in_place } => {
+                self.scatter_add(axis.into(), inputs, in_place)
             }
-            Kind::Scatter(axis) => {
-                let (axis, wide) = (usize::from(axis), Fold::Sum.output(dtype));
-                let along = shape.along(axis, self[inputs[1]].shape.size());
-                let (indices, size) = (
-                    self.reshape(inputs[1], along),
-                    self.constant(shape[axis] as i64),
-                );
-                let index = self.bound(indices, size, true);
-                let stored = if self.is_binned(&shape) { dtype } else { wide };
-                let (start, values) = (self.cast(inputs[0], stored), self.cast(inputs[2], wide));
-                self.add(
-                    Primitive::Scatter(axis),
-                    &[start, index, values],
-                    shape,
-                    stored,
-                )
+            Operation::Write => self.add(Primitive::Write, inputs, shape, dtype),
+        }
+    }
+
+    fn layout(
+        &self,
+        operation: Operation,
+        operands: &[&(Id, Layout)],
+        shape: &Shape,
+        dtype: DType,
+    ) -> Layout {
+        let broadcast = |first: usize| {
+            let mut layout = Layout::default();
+            for &&(id, ref operand) in &operands[first..] {
+                layout.add_operand(operand, &self[id].shape, shape);
             }
-            Kind::Put(axis) => self.add(Primitive::Put(axis.into()), inputs, shape, dtype),
-            Kind::Write => self.add(Primitive::Write, inputs, shape, dtype),
+            layout
         };
-        let value = self.cast(value, dtype);
-        self.reshape(value, shape)
-    }
-
-    fn reshape(&mut self, value: Id, shape: Shape) -> Id {
-        if self[value].shape == shape {
-            return value;
-        }
-        self.add(Primitive::Reshape, &[value], shape, self[value].dtype)
-    }
-
-    fn constant<T: Element>(&mut self, value: T) -> Id {
-        self.add(
-            Primitive::Param(Param::Constant(word_of(value))),
-            &[],
-            Shape::SCALAR,
-            T::DTYPE,
-        )
-    }
-
-    /// A constant of a type other than the half ones. Infinities saturate.
-    fn number(&mut self, value: f64, dtype: DType) -> Id {
-        match dtype {
-            F32 => self.constant(value as f32),
-            F64 => self.constant(value),
-            DType::I32 => self.constant(value as i32),
-            I64 => self.constant(value as i64),
-            DType::U32 => self.constant(value as u32),
-            DType::U8 => self.constant(value as u8),
-            _ => self.constant(value > 0.0),
-        }
-    }
-
-    fn broadcast(&mut self, value: Id, shape: Shape) -> Id {
-        let view = View::of(&self[value].shape).broadcast(&shape);
-        self.add(Primitive::View(view), &[value], shape, self[value].dtype)
-    }
-
-    fn apply(&mut self, function: Function, inputs: &[Id], dtype: DType) -> Id {
-        let rank = inputs
-            .iter()
-            .map(|&input| self[input].shape.len())
-            .max()
-            .unwrap_or(0);
-        let size = |from_end| {
-            let mut sizes = inputs
-                .iter()
-                .filter_map(|&input| self[input].shape.iter().nth_back(from_end));
-            sizes.find(|&&size| size != 1).map_or(1, |&size| size)
-        };
-        self.add(
-            Primitive::Apply(function),
-            inputs,
-            Shape::trusted((0..rank).rev().map(size)),
-            dtype,
-        )
-    }
-
-    fn op(&mut self, op: Op, inputs: &[Id]) -> Id {
-        let dtype = self[inputs[0]].dtype;
-        self.apply(Function::Listed(op, dtype), inputs, dtype)
-    }
-
-    /// An operation on a value and a constant.
-    fn with(&mut self, op: Op, value: Id, constant: f64) -> Id {
-        let constant = self.number(constant, self[value].dtype);
-        self.op(op, &[value, constant])
-    }
-
-    fn test(&mut self, op: Op, inputs: &[Id]) -> Id {
-        self.apply(Function::Listed(op, self[inputs[0]].dtype), inputs, Bool)
-    }
-
-    fn select(&mut self, mask: Id, a: Id, b: Id) -> Id {
-        self.apply(
-            Function::Select(self[a].dtype),
-            &[mask, a, b],
-            self[a].dtype,
-        )
-    }
-
-    fn cast(&mut self, value: Id, to: DType) -> Id {
-        match self[value].dtype {
-            from if from == to => value,
-            // A select can share a loop with the comparison that made its mask.
-            Bool if to.size() >= 4 => {
-                let [zero, one] = [0.0, 1.0].map(|number| self.number(number, to));
-                self.select(value, one, zero)
+        match operation {
+            Operation::Source(_) | Operation::Map(_) | Operation::Select | Operation::Cast => {
+                broadcast(0)
             }
-            from => self.apply(Function::Cast(from, to), &[value], to),
+            Operation::Reshape => operands[0].1.clone(),
+            Operation::Gather(axis) => {
+                let (mut layout, &(source, ref rows)) = (broadcast(1), operands[0]);
+                let mut starts = View::of(&self[source].shape);
+                starts.axes[usize::from(axis)] = (Size::ONE, Size::ZERO);
+                if self[source].shape.size() != 0 {
+                    layout.add_operand(&rows.viewed(&starts.broadcast(shape)), shape, shape);
+                }
+                layout
+            }
+            Operation::Reduce(..)
+            | Operation::Softmax { .. }
+            | Operation::Concat(_)
+            | Operation::ScatterAdd { .. }
+            | Operation::Write => Layout::of_array(shape, dtype),
         }
-    }
-
-    fn widened(&mut self, value: Id) -> Id {
-        self.cast(value, self[value].dtype.computed_as())
     }
 
     fn source(&mut self, source: Source, inputs: &[Id], shape: Shape, dtype: DType) -> Id {
@@ -224,7 +177,7 @@ impl Graph {
         match source {
             Source::Fill => self.broadcast(inputs[0], shape),
             // Few processors convert vectors of `i64` to floats.
-            Source::Arange if dtype.is_float() && i32::try_from(shape.size()).is_ok() => {
+            Source::Arange if dtype.is_float() && shape.size() <= i32::MAX as usize => {
                 self.cast(index, DType::I32)
             }
             Source::Arange => index,
@@ -241,38 +194,5 @@ impl Graph {
                 self.with(Op::mul, whole, 1.0 / steps)
             }
         }
-    }
-
-    fn bound(&mut self, index: Id, size: Id, checked: bool) -> Id {
-        let index = self.cast(index, I64);
-        self.add(
-            Primitive::Bound { checked },
-            &[index, size],
-            self[index].shape,
-            I64,
-        )
-    }
-
-    fn gather(&mut self, axis: usize, inputs: &[Id], shape: Shape) -> Id {
-        let (source, fill) = (inputs[0], inputs.get(2));
-        let (size, dtype) = (self[source].shape[axis], self[source].dtype);
-        let limit = self.constant(size as i64);
-        let index = self.bound(inputs[1], limit, fill.is_none());
-        let taken = if size == 0 {
-            let zero = self.add(
-                Primitive::Param(Param::Constant(0)),
-                &[],
-                Shape::SCALAR,
-                dtype,
-            );
-            self.broadcast(zero, shape)
-        } else {
-            self.add(Primitive::Gather(axis), &[source, index], shape, dtype)
-        };
-        fill.map_or(taken, |&fill| {
-            let zero = self.constant(0i64);
-            let missing = self.test(Op::less, &[index, zero]);
-            self.select(missing, fill, taken)
-        })
     }
 }

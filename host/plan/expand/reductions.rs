@@ -1,11 +1,24 @@
 //! The numerical recipes: how each public reduction is made from reducers.
 
-use crate::expr::node::Reduction;
 use crate::plan::graph::{Graph, Id, Primitive};
 use crate::plan::space::{fits_on_chip, is_trailing};
+use crate::program::Reduction;
 use evenkeel_ir::DType::{F64, I64};
 use evenkeel_ir::Fold;
 use evenkeel_ir::Op;
+
+/// Whether the order of its items can change a reducer's result for floats.
+fn rounds(fold: Fold) -> bool {
+    match fold {
+        Fold::Sum
+        | Fold::NanSum
+        | Fold::NanMean
+        | Fold::SumExp
+        | Fold::Deviations
+        | Fold::NanDeviations => true,
+        Fold::Min | Fold::Max | Fold::NanMin | Fold::NanMax | Fold::ArgMin | Fold::ArgMax => false,
+    }
+}
 
 impl Graph {
     /// One reducer, leaving its axes as size 1.
@@ -14,8 +27,15 @@ impl Graph {
             self[items].shape.reduced(axes, true),
             fold.output(self[items].dtype),
         );
-        let constant = match (self[items].shape.reduced_size(axes), fold) {
-            (2.., _) => return self.add(Primitive::Reduce(fold, axes), &[items], shape, dtype),
+        let count = self[items].shape.reduced_size(axes);
+        if count > 1 {
+            let order = self
+                .order
+                .clone()
+                .filter(|_| self[items].dtype.is_float() && rounds(fold));
+            return self.add(Primitive::Reduce(fold, axes, order), &[items], shape, dtype);
+        }
+        let constant = match (usize::from(count == 1), fold) {
             (1, Fold::SumExp) => 0.0,
             (0, Fold::SumExp) => -1.0,
             (1, Fold::Deviations | Fold::NanDeviations) => {
@@ -34,7 +54,7 @@ impl Graph {
             }
             (0, Fold::NanMean) => f64::NAN,
             (1, Fold::ArgMin | Fold::ArgMax) => 0.0,
-            (1, _) => return self.cast(items, dtype),
+            (1.., _) => return self.cast(items, dtype),
             (0, Fold::Min) => f64::INFINITY,
             (0, Fold::Max) => f64::NEG_INFINITY,
             (0, _) => 0.0,
@@ -45,7 +65,7 @@ impl Graph {
 
     pub(super) fn reduction(&mut self, reduction: Reduction, axes: u8, inputs: &[Id]) -> Id {
         let x = self.widened(inputs[0]);
-        let count = self[x].shape.reduced_size(axes) as f64;
+        let count = self[x].shape.reduced_size(axes);
         match reduction {
             Reduction::Sum => self.fold(Fold::Sum, x, axes),
             Reduction::Min => self.fold(Fold::Min, x, axes),
@@ -57,10 +77,10 @@ impl Graph {
             Reduction::NanSum => self.fold(Fold::NanSum, x, axes),
             Reduction::Mean => {
                 // A sum of integers that could wrap is taken in `f64`.
-                let wraps = self[x].dtype == I64
-                    || !self[x].dtype.is_float() && count > f64::from(i32::MAX);
+                let wraps =
+                    self[x].dtype == I64 || !self[x].dtype.is_float() && count > i32::MAX as usize;
                 let items = if wraps { self.cast(x, F64) } else { x };
-                let count = self.constant(count);
+                let count = self.size(count, F64);
                 self.mean(items, self[x].dtype == F64, |graph, items| {
                     let sum = graph.fold(Fold::Sum, items, axes);
                     let sum = graph.cast(sum, F64);
@@ -83,7 +103,7 @@ impl Graph {
                 self.op(Op::add, &[max, log])
             }
             Reduction::Var | Reduction::Std => {
-                let count = self.constant(count);
+                let count = self.size(count, F64);
                 let freedom = self.op(Op::sub, &[count, inputs[1]]);
                 let freedom = self.with(Op::maximum, freedom, 0.0);
                 self.variance(

@@ -8,7 +8,7 @@ use evenkeel::{Device, Error};
 use super::allowed::Allowed::{Anything, Exactly};
 use super::data::Rng;
 use super::library::{self, Erased};
-use super::op::{Map, Op};
+use super::op::{Map, Op, Reduce};
 use super::reference::{self, Known};
 use super::shrink::shrink;
 use super::term::{Listing, Term, describe, substitute};
@@ -112,6 +112,8 @@ fn run(device: &Device, outputs: &[Term]) -> Result<Tally, String> {
     let steps = step_by_step(device, &listing)?;
     let results = fused(device, &listing, outputs).map_err(|fault| format!("fused: {fault}"))?;
 
+    check_reductions_have_one_value(device, &listing, outputs, &results)?;
+
     let any_order = |term: &Term| matches!(term.op, Op::ScatterAdd(_)) && term.dtype.is_float();
     let repeatable = !listing.0.iter().any(any_order);
     let (mut tally, mut hasher) = (Tally::default(), DefaultHasher::new());
@@ -139,10 +141,70 @@ fn run(device: &Device, outputs: &[Term]) -> Result<Tally, String> {
     })
 }
 
+/// The reference has to allow a sum any order, and so promises little about what is computed from
+/// one. These checks need no tolerance: a reduction has one value, wherever it is used.
+fn check_reductions_have_one_value(
+    device: &Device,
+    listing: &Listing,
+    outputs: &[Term],
+    results: &[Vec<Value>],
+) -> Result<(), String> {
+    let is_reduction = |term: &Term| {
+        matches!(
+            term.op,
+            Op::Reduce { .. } | Op::Softmax(_) | Op::LogSoftmax(_)
+        )
+    };
+    let scatters = |term: &Term| matches!(term.op, Op::ScatterAdd(_)) && term.dtype.is_float();
+    if !listing.0.iter().any(is_reduction) || listing.0.iter().any(scatters) {
+        return Ok(());
+    }
+    let first = evaluate(device, listing, outputs, is_reduction)
+        .map_err(|fault| format!("reductions first: {fault}"))?;
+    for ((output, fused), first) in outputs.iter().zip(results).zip(first) {
+        if let Some(at) = (0..fused.len()).find(|&at| fused[at].bits() != first[at].bits()) {
+            let (node, fused, first) = (listing.position(output), fused[at], first[at]);
+            return Err(format!(
+                "element {at} of t{node} is {fused:?}, but {first:?} if each reduction is evaluated first"
+            ));
+        }
+    }
+    let is_checked = |term: &&Term| is_reduction(term) && term.dtype.is_float() && term.size() > 1;
+    let Some(m) = listing.0.iter().find(is_checked) else {
+        return Ok(());
+    };
+    let axes: Vec<isize> = (0..m.rank() as isize).collect();
+    let any = |mask: Term| mask.reduce(Reduce::Any, &axes);
+    let has_greatest = any(m.map(Map::Equal, &[&m.reduce(Reduce::Max, &axes)]));
+    let above_least = m.map(Map::Sub, &[&m.reduce(Reduce::Min, &axes)]);
+    let is_negative = any(above_least.map(Map::Less, &[&Term::scalar(m.dtype, m.dtype.of(0.0))]));
+    let holds = (has_greatest.map(Map::Or, &[&any(m.map(Map::IsNan, &[]))]))
+        .map(Map::And, &[&is_negative.map(Map::Not, &[])]);
+    let beside = [holds, outputs[0].clone()];
+    match fused(device, &Listing::of(&beside), &beside) {
+        Ok(values) if values[0][0].is_true() => Ok(()),
+        Ok(_) => Err(format!(
+            "t{} is outside its own extremes",
+            listing.position(m)
+        )),
+        Err(fault) => Err(format!("extremes: {fault}")),
+    }
+}
+
 fn fused(
     device: &Device,
     listing: &Listing,
     outputs: &[Term],
+) -> library::Outcome<Vec<Vec<Value>>> {
+    evaluate(device, listing, outputs, |_| false)
+}
+
+/// Evaluates a graph in one call, but for the nodes that go `first`, each of which becomes an array.
+fn evaluate(
+    device: &Device,
+    listing: &Listing,
+    outputs: &[Term],
+    first: impl Fn(&Term) -> bool,
 ) -> library::Outcome<Vec<Vec<Value>>> {
     let mut built: Vec<Erased> = Vec::new();
     for term in &listing.0 {
@@ -151,7 +213,11 @@ fn fused(
             .iter()
             .map(|&at| &built[at])
             .collect();
-        built.push(library::build(device, term, &operands)?);
+        let mut expr = library::build(device, term, &operands)?;
+        if first(term) {
+            expr = library::build(device, &term.then(Op::Eval), &[&expr])?;
+        }
+        built.push(expr);
     }
     let wanted: Vec<_> = outputs
         .iter()

@@ -260,7 +260,7 @@ impl Builder {
 
     /// One more operation on `x`, if the one drawn applies to it.
     fn step(&mut self, x: &Term) -> Option<Term> {
-        match self.rng.below(40) {
+        match self.rng.below(42) {
             0..=13 => Some(self.map(x)),
             14..=16 => Some(x.then(Op::Cast(self.dtype()))),
             17 | 18 => Some(self.select(x)),
@@ -271,6 +271,7 @@ impl Builder {
             27 | 28 => self.gather(x),
             29 => self.concat(x),
             30 => self.change(x),
+            31 | 32 => self.reuse_reduction(x),
             _ => self.view(x),
         }
     }
@@ -336,6 +337,40 @@ impl Builder {
             .filter(|map| map.arity() == 2);
         let map = self.rng.pick(&binary.collect::<Vec<_>>());
         Some(x.map(map, &[&reduced]))
+    }
+
+    /// A reduction that a further reduction reads, and that is also used beside a sibling over the
+    /// same axes. Two steps then compute it, each fused with something else.
+    fn reuse_reduction(&mut self, x: &Term) -> Option<Term> {
+        let reduced = self.reduce(x, false)?;
+        let Op::Reduce { axes, keep, .. } = reduced.op.clone() else {
+            return None;
+        };
+        let how = self
+            .rng
+            .pick(&[Reduce::Sum, Reduce::Std(0), Reduce::Mean, Reduce::Any]);
+        let items = if self.rng.one_in(2) {
+            self.map(x)
+        } else {
+            x.clone()
+        };
+        let sibling =
+            (items.shape == x.shape).then(|| items.then(Op::Reduce { how, axes, keep }))?;
+        let m = cast(
+            &reduced,
+            if reduced.dtype.is_float() {
+                reduced.dtype
+            } else {
+                Dtype::F32
+            },
+        );
+        let every: Vec<isize> = (0..m.rank() as isize).collect();
+        let least = m.reduce(Reduce::MinOr(m.dtype.of(f64::INFINITY)), &every);
+        self.made.extend([reduced, sibling.clone()]);
+        Some(
+            m.map(Map::Sub, &[&least])
+                .map(Map::Mul, &[&cast(&sibling, m.dtype)]),
+        )
     }
 
     fn cuts(&mut self, shape: &[usize]) -> Vec<Cut> {

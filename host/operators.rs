@@ -1,6 +1,7 @@
 //! Rust's operators, for every mix of scalars, arrays and expressions.
 
-use crate::{Array, Bits, Expr, Float, Integer, Number, bf16, f16};
+use crate::element::with_elements;
+use crate::{Array, Bits, Expr, Float, Integer, Number};
 use evenkeel_ir::Op;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
@@ -37,7 +38,7 @@ macro_rules! scalar_on_the_left {
 }
 
 macro_rules! binary {
-    ($class:ident $scalars:tt: $($trait:ident $method:ident $op:ident),*) => {$(
+    ($class:ident $scalars:tt $($trait:ident $method:ident $op:ident),*) => {$(
         for_each_holder!(T, operator!(impl[T: $class, R: Into<Expr<T>>] $trait<R>, $method(other: R) $op, T));
         binary!(@scalars $scalars $trait $method $op);
     )*};
@@ -46,9 +47,12 @@ macro_rules! binary {
     };
 }
 
-binary!(Number [f32, f64, f16, bf16, i32, i64, u32, u8]: Add add add, Sub sub sub, Mul mul mul);
-binary!(Float [f32, f64, f16, bf16]: Div div div);
-binary!(Bits [i32, i64, u32, u8, bool]: BitAnd bitand and, BitOr bitor or, BitXor bitxor xor);
-binary!(Integer [i32, i64, u32, u8]: Shl shl shl, Shr shr shr);
+with_elements!(Number, binary!(Add add add, Sub sub sub, Mul mul mul));
+with_elements!(Float, binary!(Div div div));
+with_elements!(
+    Bits,
+    binary!(BitAnd bitand and, BitOr bitor or, BitXor bitxor xor)
+);
+with_elements!(Integer, binary!(Shl shl shl, Shr shr shr));
 for_each_holder!(T, operator!(impl[T: Number] Neg, neg() neg, T));
 for_each_holder!(T, operator!(impl[T: Bits] Not, not() not, T));
