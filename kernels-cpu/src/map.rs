@@ -92,7 +92,7 @@ const fn shared(function: Function) -> Function {
         }
         // A `bool` is a byte that is 0 or 1.
         Listed(op, Bool) if !matches!(op, Op::not) => Listed(op, U8),
-        Cast(Bool, to) => shared(Cast(U8, to)),
+        Cast(Bool, to) if !matches!(to, F16 | Bf16) => shared(Cast(U8, to)),
         Cast(U32, to @ (I32 | U32 | U8 | Bool)) => shared(Cast(I32, to)),
         Cast(from, U32) if !from.is_float() => Cast(from, I32),
         other => other,

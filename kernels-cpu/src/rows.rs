@@ -107,11 +107,11 @@ pub(crate) unsafe fn run<F, const SPLATS: u8, const WIDE: usize, const NARROW: u
         let by_rows = |row: PlainLoop| each_row(operands, bases, size_of::<F::Output>(), row);
         if const { matches!(F::FORM, Form::Unrolled) } {
             if operands.width < NARROW {
-                return by_rows(plain::<F, SPLATS>);
+                return short_rows::<F, SPLATS, NARROW>(operands, bases);
             }
             return vectorized!(
                 unrolled::<F, SPLATS, WIDE, NARROW>(operands, bases),
-                else by_rows(plain::<F, SPLATS>)
+                else by_rows(scalar::<F, SPLATS>)
             );
         }
         by_rows(cfg_select! {
@@ -171,6 +171,7 @@ macro_rules! plain_loops {
     )*};
 }
 plain_loops! {
+    #[cfg(not(target_arch = "x86_64"))]
     plain
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2,bmi1,bmi2,fma")]
@@ -256,6 +257,29 @@ unsafe fn each_row(operands: &Operands, bases: Bases, size: usize, row: PlainLoo
     }
 }
 
+/// Rows that fill no block. This is out of line so that the others need no stack frame.
+///
+/// # Safety
+/// The operands meet the contract of `Loop`, and their width is below `NARROW`.
+#[inline(never)]
+unsafe fn short_rows<F: ScalarFunction, const SPLATS: u8, const NARROW: usize>(
+    operands: &Operands,
+    bases: Bases,
+) {
+    // The remainder tells the compiler how short the loop is.
+    let (width, pitches, mut rows) = (operands.width % NARROW, operands.pitches, operands.rows);
+    // SAFETY: the caller guarantees that each row is valid for that width.
+    unsafe {
+        let mut cursor = Cursor::new(operands, bases);
+        while rows > 0 {
+            let first = Inputs::first(&cursor.inputs);
+            compute::<F, SPLATS>(cursor.results.cast(), width, &cursor.inputs, 0, first);
+            cursor.advance(&pitches);
+            rows -= 1;
+        }
+    }
+}
+
 /// Cuts each row into wide blocks and then narrow ones, of which the last overlaps earlier ones.
 ///
 /// # Safety
@@ -301,4 +325,6 @@ unsafe fn block<F: ScalarFunction, const SPLATS: u8, const N: usize>(
         compute::<F, SPLATS>(&raw mut block as *mut _, N, &cursor.inputs, start, first);
         *(cursor.results as *mut F::Output).add(start).cast() = block;
     }
+    // Or the compiler would vectorise the loop over blocks instead, with gathers.
+    core::hint::black_box(());
 }

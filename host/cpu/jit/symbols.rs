@@ -57,7 +57,9 @@ pub(super) enum Symbol<T> {
     Node(Id),
 }
 
+// Tracing is rare, and these would otherwise be inlined at each operation of every scalar function.
 impl<T: Lane> Symbol<T> {
+    #[inline(never)]
     pub fn id(self) -> Id {
         match self {
             Self::Known(value) => Self::of_bits(value.bits()).id(),
@@ -65,10 +67,12 @@ impl<T: Lane> Symbol<T> {
         }
     }
 
+    #[inline(never)]
     pub fn of_bits(bits: u64) -> Self {
         Self::Node(with_record(|record| record.graph.constant(bits, T::DTYPE)))
     }
 
+    #[inline(never)]
     pub fn of<const N: usize>(operation: Operation, args: [Id; N]) -> Self {
         Self::Node(with_record(|record| {
             record.graph.add(operation, T::DTYPE, &args)
@@ -85,6 +89,7 @@ impl<T: Lane> Symbol<T> {
     }
 
     /// Records a comparison as a branch condition, and gives its outcome on the path being traced.
+    #[inline(never)]
     fn branch(self, test: Operation, other: Self) -> bool {
         let condition = match (T::DTYPE, test) {
             // A graph orders only signed integers, as AVX2 does.
