@@ -3,15 +3,20 @@
 mod affinity;
 mod capacity;
 mod compile;
+mod extents;
 mod float_mode;
+mod group;
 mod jit;
 mod kernel;
 mod launch;
 pub(crate) mod memory;
+mod order;
+mod prepared;
 mod program;
+mod reduction;
+mod schedule;
 mod settings;
 mod streaming;
-mod summing;
 mod threads;
 mod tiling;
 
@@ -27,14 +32,14 @@ pub(crate) static RUNTIME: Runtime<Cpu> = Runtime::new(Cpu);
 pub(crate) struct Cpu;
 
 impl Backend for Cpu {
-    type Prepared = kernel::Prepared;
+    type Prepared = prepared::Prepared;
     type Kernel = kernel::Kernel;
     const IS_HOST: bool = true;
 
     fn prepare(&self, step: &Step) -> Self::Prepared {
         // Tracing folds constants, and its results are kept for every thread.
         let _mode = DefaultFloatMode::enter();
-        kernel::Prepared::new(step)
+        prepared::Prepared::new(step)
     }
 
     fn compile(

@@ -58,19 +58,14 @@ macro_rules! vectorized {
     };
 }
 
-mod column_sums;
-mod columns;
 pub mod copy;
-pub mod fold;
 pub mod indexed;
 mod level;
 pub mod map;
 pub mod memory;
+pub mod reduce;
 mod rows;
-mod stretch;
-mod totals;
 pub mod transpose;
-mod vectors;
 
 #[cfg(target_arch = "x86_64")]
 pub use level::x86_vector_bytes;

@@ -1,7 +1,11 @@
-//! The reducers. Each summarises a batch of items, and merges two summaries.
+//! The reducers. Each reduces a batch of items to an accumulator, and merges two accumulators.
 //!
-//! A device decides what a batch is (a GPU thread's registers, a stretch of a row, a few rows of
-//! one column) and in what fixed order summaries merge.
+//! A device decides what a batch is (a GPU thread's registers, part of a row, a few rows of one
+//! column) and in what fixed order accumulators merge.
+
+mod variance;
+
+pub use variance::Deviations;
 
 use crate::cast::Cast;
 pub use crate::combine::{Combine, Term};
@@ -10,7 +14,7 @@ use crate::real::Real;
 use crate::scalar::{add, is_nan, maximum, select};
 use crate::{DType, Typed};
 
-/// The most items in a batch.
+/// The most items in a batch whose terms are summed in `f32`.
 pub const BATCH: usize = 1024;
 
 /// A batch of items.
@@ -68,35 +72,36 @@ pub trait Items<T>: Copy {
 
 /// A reduction of items of type `T`.
 pub trait Reducer<T> {
-    /// The summary of some items.
+    /// The accumulator.
     type State: Copy;
     /// The result.
     type Output: Typed;
-    /// The summary of no items.
+    /// The accumulator of no items.
     const IDENTITY: Self::State;
-    /// Whether [`finish`](Self::finish) gives the state itself.
+    /// Whether [`finish`](Self::finish) returns the accumulator itself.
     const STATE_IS_OUTPUT: bool = false;
-    /// A way to combine items in `T`, such that an [`attempt`](Self::attempt) on the outcome alone is
-    /// one on the items.
+    /// A way to combine items in `T`, such that reducing the outcome as one item gives the
+    /// accumulator of them all, provided that the outcome is finite and is not a zero extreme.
     const COMBINES: Option<Combine> = None;
+    /// Whether it overrides [`fast_path`](Self::fast_path).
+    const HAS_FAST_PATH: bool = false;
 
-    /// Summarises at most [`BATCH`] items.
+    /// The accumulator of a batch.
     fn summarize(items: impl Items<T>) -> Self::State;
 
-    /// A quicker summary, and whether it is sound. If not, it is [`IDENTITY`](Self::IDENTITY), and
-    /// the items need [`summarize`](Self::summarize).
+    /// A quicker [`summarize`](Self::summarize), or `None` for items that it is not valid for.
     #[inline(always)]
-    fn attempt(items: impl Items<T>) -> (Self::State, bool) {
-        (Self::summarize(items), true)
+    fn fast_path(_items: impl Items<T>) -> Option<Self::State> {
+        None
     }
 
-    /// The summary of the items of both.
+    /// The accumulator of the items of both.
     fn merge(a: Self::State, b: Self::State) -> Self::State;
 
-    /// The result for a summary of every item.
+    /// The result, given the accumulator of every item.
     fn finish(state: Self::State) -> Self::Output;
 
-    /// Renumbers any position that the summary holds, by an increasing function.
+    /// Renumbers any position that the accumulator holds, by an increasing function.
     #[inline(always)]
     fn renumber(state: Self::State, _position: impl Fn(i64) -> i64) -> Self::State {
         state
@@ -107,7 +112,7 @@ pub trait Reducer<T> {
 pub struct Sum;
 
 macro_rules! impl_sum {
-    ($($type:ty => $wide:ty, |$items:ident| $summary:expr $(, $attempt:expr)?;)*) => {$(
+    ($($type:ty => $wide:ty, |$items:ident| $sum:expr $(, $fast_path:expr)?;)*) => {$(
         impl Reducer<$type> for Sum {
             type State = $wide;
             type Output = $wide;
@@ -117,15 +122,16 @@ macro_rules! impl_sum {
                 DType::F32 => Some(Combine::Add),
                 _ => None,
             };
+            const HAS_FAST_PATH: bool = matches!(<$type>::DTYPE, DType::F32);
 
             #[inline(always)]
             fn summarize($items: impl Items<$type>) -> $wide {
-                $summary
+                $sum
             }
 
             $(#[inline(always)]
-            fn attempt($items: impl Items<$type>) -> ($wide, bool) {
-                $attempt
+            fn fast_path($items: impl Items<$type>) -> Option<$wide> {
+                $fast_path
             })?
 
             #[inline(always)]
@@ -142,7 +148,7 @@ macro_rules! impl_sum {
 }
 
 impl_sum! {
-    f32 => f64, |items| attempted::<Self, f32, _>(items, #[inline(always)] || sum_as(items)), narrow_sum(items);
+    f32 => f64, |items| fast_or::<Self, f32, _>(items, #[inline(always)] || sum_as(items)), narrow_sum(items);
     f64 => f64, |items| sum_as(items);
     i32 => i64, |items| sum_as(items);
     i64 => i64, |items| sum_as(items);
@@ -158,21 +164,20 @@ fn sum_as<T: Cast<A>, A: Term>(items: impl Items<T>) -> A {
 
 /// A tree 15 deep and a last rounding err by under 1e-6 in `f32`, so only an overflow needs `f64`.
 #[inline(always)]
-fn narrow_sum(items: impl Items<f32>) -> (f64, bool) {
+fn narrow_sum(items: impl Items<f32>) -> Option<f64> {
     let sum: f32 = sum_as(items);
-    let sound = Real::is_finite(sum);
-    (select(sound, sum, 0.0).into(), sound)
+    Real::is_finite(sum).then_some(sum.into())
 }
 
-/// A reducer's [`attempt`](Reducer::attempt) if that is sound and a branch is cheap, else `careful`.
+/// A reducer's fast path if a branch is cheap and that is valid, else `slow`.
 #[inline(always)]
-fn attempted<R: Reducer<T>, T, I: Items<T>>(items: I, careful: impl Fn() -> R::State) -> R::State {
-    if !I::LOCKSTEP
-        && let (summary, true) = R::attempt(items)
+fn fast_or<R: Reducer<T>, T, I: Items<T>>(items: I, slow: impl Fn() -> R::State) -> R::State {
+    if const { R::HAS_FAST_PATH && !I::LOCKSTEP }
+        && let Some(state) = R::fast_path(items)
     {
-        return summary;
+        return state;
     }
-    careful()
+    slow()
 }
 
 /// The sum of the items that are not NaN, or their mean if `MEAN`.
@@ -185,8 +190,8 @@ impl<const MEAN: bool> Numbers<MEAN> {
         items.sums(
             #[inline(always)]
             |x| {
-                let count = select(is_nan(x), A::NOTHING, A::small(MEAN.into()));
-                [select(is_nan(x), T::NOTHING, x).cast(), count]
+                let count = select(is_nan(x), A::EMPTY_SUM, A::small(MEAN.into()));
+                [select(is_nan(x), T::EMPTY_SUM, x).cast(), count]
             },
         )
     }
@@ -197,10 +202,11 @@ impl<T: Real + Term + Cast<T> + Cast<f64>, const MEAN: bool> Reducer<T> for Numb
     type State = (f64, f64);
     type Output = f64;
     const IDENTITY: (f64, f64) = (0.0, 0.0);
+    const HAS_FAST_PATH: bool = !T::IS_DOUBLE;
 
     #[inline(always)]
     fn summarize(items: impl Items<T>) -> (f64, f64) {
-        attempted::<Self, T, _>(
+        fast_or::<Self, T, _>(
             items,
             #[inline(always)]
             || Self::totals::<T, f64>(items).into(),
@@ -209,11 +215,9 @@ impl<T: Real + Term + Cast<T> + Cast<f64>, const MEAN: bool> Reducer<T> for Numb
 
     /// As for [`Sum`].
     #[inline(always)]
-    fn attempt(items: impl Items<T>) -> ((f64, f64), bool) {
+    fn fast_path(items: impl Items<T>) -> Option<(f64, f64)> {
         let [sum, count] = Self::totals::<T, T>(items);
-        let sound = T::IS_DOUBLE | Real::is_finite(sum);
-        let kept = |total: T| select(sound, total, T::ZERO).to_f64();
-        ((kept(sum), kept(count)), sound)
+        Real::is_finite(sum).then_some((sum.to_f64(), count.to_f64()))
     }
 
     #[inline(always)]
@@ -227,7 +231,8 @@ impl<T: Real + Term + Cast<T> + Cast<f64>, const MEAN: bool> Reducer<T> for Numb
     }
 }
 
-/// The greatest item if `MAX`, else the least. A NaN wins, unless `SKIP_NAN`.
+/// The greatest item if `MAX`, else the least. A NaN wins, unless `SKIP_NAN`. -0 is less than 0,
+/// so that the order of the items cannot change the result.
 pub struct Extreme<const MAX: bool, const SKIP_NAN: bool>;
 
 impl<const MAX: bool, const SKIP_NAN: bool> Extreme<MAX, SKIP_NAN> {
@@ -237,6 +242,23 @@ impl<const MAX: bool, const SKIP_NAN: bool> Extreme<MAX, SKIP_NAN> {
         (true, true) => Combine::NanMax,
         (false, true) => Combine::NanMin,
     };
+
+    /// The `extreme` of float items, with the right sign if it is a zero.
+    #[inline(always)]
+    fn with_zero_signed<T: Term, I: Items<T>>(extreme: T, items: I) -> T {
+        let is_zero = extreme == T::EMPTY_SUM;
+        if !I::LOCKSTEP && !is_zero {
+            return extreme;
+        }
+        let how = if MAX { Combine::Max } else { Combine::Min };
+        let sign = items.fold(
+            how,
+            #[inline(always)]
+            |x, _| select(SKIP_NAN & is_nan(x), how.identity(), x.sign_bits()),
+        );
+        let zero = select(sign < 0, T::NEGATIVE_ZERO, T::EMPTY_SUM);
+        select(is_zero, zero, extreme)
+    }
 }
 
 impl<T: Term + Typed, const MAX: bool, const SKIP_NAN: bool> Reducer<T> for Extreme<MAX, SKIP_NAN> {
@@ -248,16 +270,22 @@ impl<T: Term + Typed, const MAX: bool, const SKIP_NAN: bool> Reducer<T> for Extr
 
     #[inline(always)]
     fn summarize(items: impl Items<T>) -> T {
-        if const { SKIP_NAN } {
+        let extreme = if const { SKIP_NAN } {
             items.fold(Self::HOW, |x, _| x)
         } else {
             items.extreme(Self::HOW)
+        };
+        if const { T::IS_FLOAT } {
+            Self::with_zero_signed(extreme, items)
+        } else {
+            extreme
         }
     }
 
     #[inline(always)]
     fn merge(a: T, b: T) -> T {
-        Self::HOW.apply(a, b)
+        let a_wins_tie = T::IS_FLOAT & (a == b) & ((a.sign_bits() >= 0) == MAX);
+        select(a_wins_tie, a, Self::HOW.apply(a, b))
     }
 
     #[inline(always)]
@@ -283,7 +311,7 @@ where
 
     #[inline(always)]
     fn summarize(items: impl Items<T>) -> Self::State {
-        let best = Extreme::<MAX, false>::summarize(items);
+        let best = items.extreme(Extreme::<MAX, false>::HOW);
         let candidate = |x, position| select((x == best) | is_nan(x), position, i32::MAX);
         let first = items.fold(Combine::Min, candidate);
         (
@@ -310,8 +338,8 @@ where
     }
 }
 
-/// The sum of `exp(x - max)` less 1, in one pass. The greatest item counts 1, even if it is
-/// infinite, and leaving that 1 out keeps the low bits of the other terms.
+/// The sum of `exp(x - max)` less 1, in one pass (online softmax). The greatest item counts 1, even
+/// if it is infinite, and leaving that 1 out keeps the low bits of the other terms.
 pub struct SumExp;
 
 impl<T: Real + Term + Typed> Reducer<T> for SumExp {
@@ -322,7 +350,7 @@ impl<T: Real + Term + Typed> Reducer<T> for SumExp {
 
     #[inline(always)]
     fn summarize(items: impl Items<T>) -> (f64, f64) {
-        let max = Extreme::<true, false>::summarize(items);
+        let max = items.extreme(Combine::Max);
         let [sum, ties] = items.sums(
             #[inline(always)]
             |x| {
@@ -345,74 +373,6 @@ impl<T: Real + Term + Typed> Reducer<T> for SumExp {
     #[inline(always)]
     fn finish(state: (f64, f64)) -> f64 {
         state.1
-    }
-}
-
-/// The sum of squared deviations from the mean, in one pass. Equal items give exactly 0.
-pub struct Deviations<const SKIP_NAN: bool>;
-
-impl<T: Real + Term + Typed, const SKIP_NAN: bool> Reducer<T> for Deviations<SKIP_NAN> {
-    /// The count, the mean, and the sum of squared deviations.
-    type State = (f64, f64, f64);
-    type Output = f64;
-    const IDENTITY: Self::State = (0.0, 0.0, 0.0);
-
-    #[inline(always)]
-    fn summarize(items: impl Items<T>) -> Self::State {
-        let skipped = |x: T| SKIP_NAN & is_nan(x);
-        let count = f64::from(items.fold(Combine::Add, |x, _| i32::from(!skipped(x))));
-        // Measuring from one of the items keeps a large mean out of the sums. `f32` needs no such
-        // care, as its sums have 29 bits to spare.
-        let origin = if T::IS_DOUBLE {
-            items.fold(Combine::NanMax, |x, _| x)
-        } else {
-            T::ZERO
-        };
-        let offset = |x: T| x.to_f64() - origin.to_f64();
-        let mean = items.fold(Combine::Add, |x, _| select(skipped(x), 0.0, offset(x))) / count;
-        let square = |x: T, _| select(skipped(x), 0.0, (offset(x) - mean) * (offset(x) - mean));
-        let mean = select(count == 0.0, 0.0, origin.to_f64() + mean);
-        (count, mean, items.fold(Combine::Add, square))
-    }
-
-    /// Sums of the items and of their squares, unless too many bits then cancel. The squares of
-    /// `f32`s are exact, and leave 20 bits to lose. An `f64` is first measured from a rough mean.
-    #[inline(always)]
-    fn attempt(items: impl Items<T>) -> (Self::State, bool) {
-        let skipped = |x: T| SKIP_NAN & is_nan(x);
-        let count = f64::from(items.fold(Combine::Add, |x, _| i32::from(!skipped(x))));
-        let number = |x: T| select(skipped(x), T::ZERO, x).to_f64();
-        let (origin, [sum, squares], cancelled) = if T::IS_DOUBLE {
-            let origin = items.fold(Combine::Add, |x, _| number(x)) / count;
-            let sums = items.sums(
-                #[inline(always)]
-                |x| {
-                    let offset = select(skipped(x), 0.0, x.to_f64() - origin);
-                    [offset, offset * offset]
-                },
-            );
-            (origin, sums, 1.001)
-        } else {
-            (0.0, items.moments(number), f64::from(1 << 20))
-        };
-        let shift = sum / count;
-        let deviations = squares - sum * shift;
-        let sound = (deviations * cancelled >= squares) & (squares < f64::INFINITY);
-        let kept = |total: f64| select(sound, total, 0.0);
-        ((kept(count), kept(origin + shift), kept(deviations)), sound)
-    }
-
-    #[inline(always)]
-    fn merge(a: Self::State, b: Self::State) -> Self::State {
-        let count = a.0 + b.0;
-        let gap = b.1 - a.1;
-        let shift = gap * (b.0 / maximum(count, 1.0));
-        (count, a.1 + shift, a.2 + b.2 + shift * a.0 * gap)
-    }
-
-    #[inline(always)]
-    fn finish(state: Self::State) -> f64 {
-        state.2
     }
 }
 

@@ -1,6 +1,7 @@
 //! The numerical promises that no single operation's test shows.
 
-use evenkeel::{Array, Device, Expr, Result, bf16, f16, s};
+use evenkeel::{Array, Device, Expr, Result, bf16, f16, normal, s, where_};
+use f256::f256;
 
 use crate::harness::{array, assert_close, assert_values, vector};
 use crate::model::{Dtype, Fill, Map, Reduce, Rng, Term, Value, check};
@@ -17,6 +18,10 @@ on_each_device!(
     a_sum_may_pass_through_overflow,
     variance_survives_a_large_mean,
     variance_of_huge_values_is_finite,
+    variance_keeps_the_low_bits_of_a_large_mean,
+    variance_of_large_integers_is_accurate,
+    deviations_survive_underflow_and_overflow,
+    log_softmax_is_accurate_near_zero,
     log_domain_functions_do_not_overflow,
     masked_softmax_ignores_whole_blocks_of_minus_infinity,
     sums_have_the_same_bits_at_every_offset,
@@ -153,7 +158,7 @@ fn variance_survives_a_large_mean(device: &Device) -> Result<()> {
     let single = (&x + 1e7).cast::<f32>().eval()?;
     assert_close(single.var(.., 0).item()?, 2.0 / 3.0, 1e-6);
     assert_close(single.nanstd(.., 0).item()?, (2f64 / 3.0).sqrt(), 1e-6);
-    assert_close((&x + 1e9).var(.., 0).item()?, 2.0 / 3.0, 1e-7);
+    assert_close((&x + 1e9).var(.., 0).item()?, 2.0 / 3.0, 1e-14);
     assert_values(&single.reshape([-1, 3]).var(0, 1), &[0.0; 3]);
     assert_values(&Array::full(device, 0.1f32, [7777])?.var(.., 0), &[0.0]);
     assert_values(&Array::full(device, 0.1f64, [7777])?.var(.., 0), &[0.0]);
@@ -177,6 +182,155 @@ fn variance_of_huge_values_is_finite(device: &Device) -> Result<()> {
         1e308,
         1e-13,
     );
+    Ok(())
+}
+
+/// The variance of the numbers among some values, by two passes in 237-bit arithmetic.
+fn true_variance(values: impl Iterator<Item = f256>, ddof: usize) -> f256 {
+    let numbers: Vec<f256> = values.filter(|x| !x.is_nan()).collect();
+    let count = |less: usize| f256::from((numbers.len() - less) as u64);
+    let mean = numbers.iter().fold(f256::ZERO, |sum, x| sum + x) / count(0);
+    let add_square = |sum, x: &f256| sum + (x - mean) * (x - mean);
+    numbers.iter().fold(f256::ZERO, add_square) / count(ddof)
+}
+
+/// Asserts a relative error of at most `tolerance`, or that the truth is beyond the range of `f64`.
+#[track_caller]
+fn assert_near(actual: f64, truth: f256, tolerance: f64, context: &str) {
+    let allowed = truth.abs() * f256::from(tolerance) + f256::from(f64::from_bits(1));
+    let is_near = (f256::from(actual) - truth).abs() <= allowed;
+    let overflows = actual == f64::INFINITY && truth > f256::from(f64::MAX);
+    assert!(
+        is_near || overflows,
+        "{context}: {actual:e} is not {truth:e}"
+    );
+}
+
+/// Compares a result for each row or column of a matrix with the `truth` for its values.
+#[track_caller]
+fn check_lines(
+    (x, axis): (&Expr<f64>, usize),
+    results: Expr<f64>,
+    tolerance: f64,
+    truth: impl Fn(&mut dyn Iterator<Item = f256>) -> f256,
+) -> Result<()> {
+    let lines = if axis == 0 { x.transpose() } else { x.clone() };
+    let (shape, values) = (lines.infer_shape()?, lines.to_vec()?);
+    for (line, actual) in values.chunks(shape[1]).zip(results.to_vec()?).take(4) {
+        let context = format!("lines of {shape:?} along {axis}, from {:e}", line[0]);
+        let truth = truth(&mut line.iter().map(|&x| f256::from(x)));
+        assert_near(actual, truth, tolerance, &context);
+    }
+    Ok(())
+}
+
+/// Matrices and axes whose lines take each way of merging partial results.
+const LINES: [([usize; 2], usize); 6] = [
+    ([100, 10], 1),
+    ([100, 10], 0),
+    ([4, 700], 1),
+    ([1, 40_000], 1),
+    ([3001, 33], 0),
+    ([20_000, 2], 0),
+];
+
+fn variance_keeps_the_low_bits_of_a_large_mean(device: &Device) -> Result<()> {
+    for (shape, axis) in LINES {
+        let noise = normal::<f64>(device, 0, shape);
+        for mean in [1e8, -3e14] {
+            let x = (&noise + mean).eval()?;
+            check_lines((&x, axis), x.var(axis, 0), 1e-14, |x| true_variance(x, 0))?;
+            let x = where_(noise.greater(1.0), f64::NAN, &x).eval()?;
+            check_lines((&x, axis), x.nanvar(axis, 1), 1e-14, |x| {
+                true_variance(x, 1)
+            })?;
+        }
+        for mean in [900.0, 5e6] {
+            let x = (&noise + mean).cast::<f32>().eval()?;
+            let results = x.var(axis, 0).cast();
+            check_lines((&x.cast(), axis), results, 1e-7, |x| true_variance(x, 0))?;
+        }
+    }
+    // Each merge adds the same amount, so that rounding errors would not cancel.
+    let steps = vector(device, &[1e9 + 0.1, 1e9 + 0.4]).reshape([2, 1]);
+    let rows = if device.is_cuda() { 500 } else { 500_000 };
+    let x = steps.broadcast_to([rows, 2, 32]).reshape([-1, 32]);
+    let truth = true_variance(steps.to_vec()?.into_iter().map(f256::from), 0);
+    assert_near(x.var(0, 0).to_vec()?[0], truth, 2e-15, "two steps");
+    Ok(())
+}
+
+fn variance_of_large_integers_is_accurate(device: &Device) -> Result<()> {
+    let noise = (0..3000).map(|at: i64| at * at % 17);
+    for mean in [0, 1 << 60, i64::MIN, i64::MAX - 17] {
+        let values: Vec<i64> = noise.clone().map(|x| x + mean).collect();
+        let truth = true_variance(values.iter().map(|&x| f256::from(x)), 0);
+        let x = vector(device, &values);
+        assert_near(x.var(.., 0).item()?, truth, 1e-14, "i64");
+        let columns = x.expand_dims(1).broadcast_to([3000, 3]).eval()?;
+        assert_near(columns.var(0, 0).to_vec()?[2], truth, 1e-14, "i64 columns");
+    }
+    let extremes = vector(device, &[i64::MIN, i64::MAX]);
+    assert_values(&extremes.std(.., 0), &[2f64.powi(63)]);
+    let values: Vec<u32> = noise.map(|x| u32::MAX - x as u32).collect();
+    let truth = true_variance(values.iter().map(|&x| f256::from(x)), 1);
+    assert_near(
+        vector(device, &values).var(.., 1).item()?,
+        truth,
+        1e-14,
+        "u32",
+    );
+    Ok(())
+}
+
+fn deviations_survive_underflow_and_overflow(device: &Device) -> Result<()> {
+    assert_close(
+        vector(device, &[1e-200f64, -1e-200]).std(.., 0).item()?,
+        1e-200,
+        1e-15,
+    );
+    assert_close(
+        vector(device, &[1e-30f32, -1e-30]).std(.., 0).item()?,
+        1e-30,
+        1e-7,
+    );
+    assert_values(
+        &vector(device, &[f64::MAX, f64::MIN]).std(.., 0),
+        &[f64::MAX],
+    );
+    assert_values(&Array::full(device, 1e-300f64, [70])?.std(.., 0), &[0.0]);
+    for (shape, axis) in &LINES[..5] {
+        let (noise, axis) = (normal::<f64>(device, 1, shape), *axis);
+        // Beside each bound on the magnitudes that are not scaled, batches differ in their scales.
+        for size in [1e-315, 1e-200, 1e-158, 1.5e-121, 1e120, 1e153, 1e307] {
+            let x = where_(noise.less(-0.5), 0.0, &noise * size).eval()?;
+            let deviation = |x: &mut dyn Iterator<Item = f256>| true_variance(x, 1).sqrt();
+            check_lines((&x, axis), x.std(axis, 1), 1e-14, deviation)?;
+            check_lines((&x, axis), x.nanvar(axis, 0), 1e-14, |x| {
+                true_variance(x, 0)
+            })?;
+        }
+    }
+    Ok(())
+}
+
+fn log_softmax_is_accurate_near_zero(device: &Device) -> Result<()> {
+    let first = vector(device, &[17f32, 0.0]).log_softmax(0).to_vec()?[0];
+    assert_close(first, -4.139_937_6e-8, 1e-6);
+    for (len, axis) in [(2, 1), (300, 1), (20_000, 1), (5, 0), (300, 0)] {
+        for (gap, ties) in [(17.0, 1), (40.0, 1), (70.0, 1), (17.0, 2)] {
+            let mut logits = vec![0.25; len];
+            logits[..ties].fill(0.25 + gap);
+            let others = f256::from((len - ties) as u64) * f256::from(-gap).exp();
+            let truth = -(f256::from(ties as u64) + others).ln();
+            let rows = vector(device, &logits.repeat(2)).reshape([2, -1]);
+            let x: Array<f64> = if axis == 0 { rows.transpose() } else { rows }.eval()?;
+            let context = format!("{len} along {axis}, {gap} below {ties}");
+            assert_near(x.log_softmax(axis).to_vec()?[0], truth, 1e-14, &context);
+            let single = x.cast::<f32>().log_softmax(axis).to_vec()?[0];
+            assert_near(single.into(), truth, 2e-6, &context);
+        }
+    }
     Ok(())
 }
 

@@ -1,58 +1,65 @@
-//! Places a tile's values in scratch memory.
+//! The register allocator, which places a tile's values in scratch memory.
 
-use super::{Compiler, Context};
-use crate::cpu::program::{Program, base};
+use super::Compiler;
+use crate::cpu::extents::smaller;
+use crate::cpu::program::{TileProgram, base};
 use evenkeel_simd::Place;
 use evenkeel_simd::memory::LINE;
+use smallvec::SmallVec;
+
+pub(super) struct Register {
+    bytes: usize,
+    /// The last loop that uses it.
+    last_use: usize,
+    offset: Option<usize>,
+    /// Whether every tile writes it, so that another register can have its bytes after its last use.
+    is_transient: bool,
+}
 
 impl Compiler<'_> {
     pub(super) fn register(&mut self, bytes: usize) -> Place {
-        self.registers.push(bytes.next_multiple_of(LINE));
+        self.registers.push(Register {
+            bytes: bytes.next_multiple_of(LINE),
+            last_use: 0,
+            offset: None,
+            is_transient: false,
+        });
         Place {
             base: base::SCRATCH,
             offset: self.registers.len() - 1,
         }
     }
 
-    /// Gives each register its bytes. One that is written for every tile can reuse a dead one's.
-    pub(super) fn finish(mut self) -> Program {
-        let Context { step, tiling, .. } = self.context;
-        let looped = step
-            .each(step.all())
-            .filter(|&dim| tiling.tile[dim] < tiling.task[dim])
-            .fold(0, |set, dim| set | 1 << dim);
-        let in_scratch = |place: &&mut Place| place.base == base::SCRATCH;
-        let mut last_use = vec![0; self.registers.len()];
-        for (index, each) in self.loops.iter_mut().enumerate() {
-            each.operands
-                .places
-                .iter_mut()
-                .filter(in_scratch)
-                .for_each(|place| last_use[place.offset] = index);
+    /// Gives each register its offset, and returns the program.
+    pub(super) fn allocate_registers(&mut self) -> TileProgram {
+        let (mut loops, registers) = (std::mem::take(&mut self.loops), &mut self.registers[..]);
+        let looped = smaller(&self.tiling.tile, &self.tiling.task, self.step.all());
+        for (index, each) in loops.iter().enumerate() {
+            let places = each.operands.places.iter();
+            for place in places.filter(|place| place.base == base::SCRATCH) {
+                registers[place.offset].last_use = index;
+            }
         }
-        // Each register's offset, and whether it is free after its last use.
-        let mut assigned: Vec<Option<(usize, bool)>> = vec![None; self.registers.len()];
-        let (mut free, mut scratch): (Vec<(usize, usize)>, _) = (Vec::new(), 0);
-        for (index, each) in self.loops.iter_mut().enumerate() {
-            let (transient, mut dead) = (each.varies & looped == looped, Vec::new());
-            for place in each.operands.places.iter_mut().filter(in_scratch) {
-                let (register, bytes) = (place.offset, self.registers[place.offset]);
-                let (offset, reusable) = assigned[register].get_or_insert_with(|| {
-                    let recycled = free.iter().rposition(|block| transient && block.1 == bytes);
-                    let offset = recycled.map_or(scratch, |at| free.remove(at).0);
-                    scratch = scratch.max(offset + bytes);
-                    (offset, transient)
+        // The offset and the bytes of each dead register, and the first loop that may reuse them.
+        let (mut free, mut scratch) = (SmallVec::<(usize, usize, usize), 16>::new(), 0);
+        for (index, each) in loops.iter_mut().enumerate() {
+            let is_transient = each.varies & looped == looped;
+            let places = each.operands.places.iter_mut();
+            for place in places.filter(|place| place.base == base::SCRATCH) {
+                let register = &mut registers[place.offset];
+                let bytes = register.bytes;
+                place.offset = *register.offset.get_or_insert_with(|| {
+                    register.is_transient = is_transient;
+                    let fits = |&(_, own, from): &_| is_transient && own == bytes && from <= index;
+                    let recycled = free.iter().rposition(fits);
+                    recycled.map_or(scratch, |at| free.remove(at).0)
                 });
-                place.offset = *offset;
-                if last_use[register] == index && std::mem::take(reusable) {
-                    dead.push((*offset, bytes));
+                scratch = scratch.max(place.offset + bytes);
+                if register.last_use == index && std::mem::take(&mut register.is_transient) {
+                    free.push((place.offset, bytes, index + 1));
                 }
             }
-            free.append(&mut dead);
         }
-        Program {
-            loops: self.loops,
-            scratch,
-        }
+        TileProgram { loops, scratch }
     }
 }

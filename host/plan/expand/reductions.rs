@@ -1,5 +1,6 @@
-//! The numerical recipes: how each public reduction is made from reducers.
+//! How each public reduction is made from reducers.
 
+use crate::plan::View;
 use crate::plan::graph::{Graph, Id, Primitive};
 use crate::plan::space::{fits_on_chip, is_trailing};
 use crate::program::Reduction;
@@ -106,11 +107,12 @@ impl Graph {
                 let count = self.size(count, F64);
                 let freedom = self.op(Op::sub, &[count, inputs[1]]);
                 let freedom = self.with(Op::maximum, freedom, 0.0);
+                let items = self.deviating_like(x, axes);
+                let squares = self.fold(Fold::Deviations, items, axes);
                 self.variance(
-                    Fold::Deviations,
-                    x,
-                    axes,
-                    freedom,
+                    items,
+                    squares,
+                    [count, freedom],
                     reduction == Reduction::Std,
                 )
             }
@@ -120,13 +122,8 @@ impl Graph {
                 let (zero, nan) = (self.constant(0.0), self.constant(f64::NAN));
                 let enough = self.test(Op::greater, &[freedom, zero]);
                 let freedom = self.select(enough, freedom, nan);
-                self.variance(
-                    Fold::NanDeviations,
-                    x,
-                    axes,
-                    freedom,
-                    reduction == Reduction::NanStd,
-                )
+                let squares = self.fold(Fold::NanDeviations, x, axes);
+                self.variance(x, squares, [count, freedom], reduction == Reduction::NanStd)
             }
         }
     }
@@ -145,9 +142,9 @@ impl Graph {
         self.cast(count, F64)
     }
 
-    /// `value` where `witness` is finite.
-    fn if_finite(&mut self, witness: Id, value: Id, otherwise: Id) -> Id {
-        let finite = self.test(Op::is_finite, &[witness]);
+    /// `value` where `checked` is finite.
+    fn if_finite(&mut self, checked: Id, value: Id, otherwise: Id) -> Id {
+        let finite = self.test(Op::is_finite, &[checked]);
         self.select(finite, value, otherwise)
     }
 
@@ -167,37 +164,55 @@ impl Graph {
         self.if_finite(mean, mean, rescued)
     }
 
-    /// If squares of `f64` overflow, those of the items scaled down stand in for them.
-    fn variance(&mut self, fold: Fold, x: Id, axes: u8, freedom: Id, root: bool) -> Id {
-        let scale = 2f64.powi(600);
-        let spread_of = |graph: &mut Self, items| {
-            let squares = graph.fold(fold, items, axes);
-            let variance = graph.op(Op::div, &[squares, freedom]);
-            let spread = if root {
-                graph.op(Op::sqrt, &[variance])
-            } else {
-                variance
-            };
-            (squares, spread)
-        };
-        let items = if self[x].dtype.is_float() {
-            x
-        } else {
-            self.cast(x, F64)
-        };
-        let (squares, spread) = spread_of(self, items);
-        if self[x].dtype != F64 {
-            return spread;
+    /// Floats that deviate from their mean as `x` does from its own.
+    fn deviating_like(&mut self, x: Id, axes: u8) -> Id {
+        let (shape, dtype) = (self[x].shape, self[x].dtype);
+        if dtype.is_float() {
+            return x;
         }
-        let scaled = self.with(Op::mul, x, 1.0 / scale);
-        let (_, small) = spread_of(self, scaled);
-        let large = self.with(Op::mul, small, scale);
-        let large = if root {
-            large
-        } else {
-            self.with(Op::mul, large, scale)
+        let rounded = self.cast(x, F64);
+        if dtype != I64 || shape.size() == 0 {
+            return rounded;
+        }
+        // An `f64` would drop the low bits of a large `i64`, so each is measured from the first.
+        let firsts = shape.reduced(axes, true);
+        let strides = View::of(&shape).axes.into_iter().map(|axis| axis.1);
+        let view = View::new(firsts.iter().copied().zip(strides));
+        let first = self.add(Primitive::View(view), &[x], firsts, I64);
+        let (wrapping, first) = (self.op(Op::sub, &[x, first]), self.cast(first, F64));
+        let (exact, rough) = (
+            self.cast(wrapping, F64),
+            self.op(Op::sub, &[rounded, first]),
+        );
+        let (distance, limit) = (self.op(Op::abs, &[rough]), self.constant(2f64.powi(62)));
+        let fits = self.test(Op::less, &[distance, limit]);
+        self.select(fits, exact, rough)
+    }
+
+    /// The variance or its `root`, given what `Deviations` made of some items.
+    fn variance(&mut self, items: Id, squares: Id, [count, freedom]: [Id; 2], root: bool) -> Id {
+        let spread_of = |graph: &mut Self, squares| {
+            let variance = graph.op(Op::div, &[squares, freedom]);
+            match root {
+                true => graph.op(Op::sqrt, &[variance]),
+                false => variance,
+            }
         };
-        self.if_finite(squares, spread, large)
+        if self[items].dtype != F64 {
+            return spread_of(self, squares);
+        }
+        // A negative result is minus a unit, in whose square the sum of squares is the count.
+        let (zero, one) = (self.constant(0.0), self.constant(1.0));
+        let is_scaled = self.test(Op::less, &[squares, zero]);
+        let magnitude = self.op(Op::abs, &[squares]);
+        let unit = self.select(is_scaled, magnitude, one);
+        let squares = self.select(is_scaled, count, magnitude);
+        let spread = spread_of(self, squares);
+        let spread = self.op(Op::mul, &[spread, unit]);
+        match root {
+            true => spread,
+            false => self.op(Op::mul, &[spread, unit]),
+        }
     }
 
     pub(super) fn softmax(&mut self, x: Id, axes: u8, log: bool) -> Id {
@@ -205,19 +220,28 @@ impl Graph {
         let max = self.fold(Fold::Max, x, axes);
         let below = self.op(Op::sub, &[x, max]);
         let exp = self.op(Op::exp_nonpositive, &[below]);
+        // The sum of `exp`. A logarithm wants it less the greatest term, which is 1 and would absorb
+        // the low bits of the others.
+        let omitted = f64::from(u8::from(log));
         // Down columns a batch is a few items, too few to pay for rescaling a running sum.
-        let sum = if fits_on_chip(&self[x].shape, axes) || !is_trailing(&self[x].shape, axes) {
-            self.fold(Fold::Sum, exp, axes)
-        } else {
-            // In the pass that finds the greatest, and NaN as above if that is infinite.
-            let (sum, wide) = (self.fold(Fold::SumExp, x, axes), self.cast(max, F64));
+        let sum = if !fits_on_chip(&self[x].shape, axes) && is_trailing(&self[x].shape, axes) {
+            // In the pass that finds the greatest, and NaN like `exp` if that is infinite.
+            let (rest, wide) = (self.fold(Fold::SumExp, x, axes), self.cast(max, F64));
             let zero_or_nan = self.op(Op::sub, &[wide, wide]);
-            let one_or_nan = self.with(Op::add, zero_or_nan, 1.0);
-            self.op(Op::add, &[sum, one_or_nan])
+            let greatest = self.with(Op::add, zero_or_nan, 1.0 - omitted);
+            self.op(Op::add, &[rest, greatest])
+        } else if log {
+            let ones = self.op(Op::floor, &[exp]);
+            let fractions = self.op(Op::sub, &[exp, ones]);
+            let [fractions, ones] = [fractions, ones].map(|it| self.fold(Fold::Sum, it, axes));
+            let ties = self.with(Op::sub, ones, omitted);
+            self.op(Op::add, &[fractions, ties])
+        } else {
+            self.fold(Fold::Sum, exp, axes)
         };
         let sum = self.cast(sum, self[x].dtype);
         if log {
-            let log = self.op(Op::log, &[sum]);
+            let log = self.op(Op::log1p, &[sum]);
             return self.op(Op::sub, &[below, log]);
         }
         let one = self.number(1.0, self[x].dtype);

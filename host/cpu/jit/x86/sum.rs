@@ -1,8 +1,9 @@
-//! Sums each row of a loop's results, in the order that `simd::stretch` takes a long batch of `f32`.
+//! Sums each row of a loop's results, by running the reduction's own [`Tree`] on registers.
 
 use super::assembler::Assembler;
 use super::assembler::Operand::{Immediate, Memory, Register as In};
 use crate::cpu::jit::BLOCK;
+use evenkeel_simd::reduce::tree::{self, Machine, Tree};
 use iced_x86::MemoryOperand;
 use iced_x86::Mnemonic::*;
 use iced_x86::Register::{self, K1, XMM0, YMM0, ZMM0, ZMM27, ZMM28, ZMM29, ZMM30, ZMM31};
@@ -10,28 +11,53 @@ use iced_x86::Register::{self, K1, XMM0, YMM0, ZMM0, ZMM27, ZMM28, ZMM29, ZMM30,
 /// How many of the last vector registers it takes.
 pub(super) const REGISTERS: usize = 5;
 /// The lanes of a vector.
-pub(super) const LANES: usize = 16;
+pub(super) const LANES: usize = tree::LANES;
 
-/// The two totals that blocks are added to in turn.
-const NEXT: Register = ZMM31;
-const OTHER: Register = ZMM30;
-/// The sums of the halves of a block. The first is also that of the vectors after the blocks.
-const HALVES: [Register; 2] = [ZMM29, ZMM28];
 /// All ones in the lanes of a row's last vector that the one before does not have.
 const COUNTED: Register = ZMM27;
 
-const _: () = assert!(BLOCK == 4);
+const _: () = assert!(BLOCK == tree::BLOCK);
 
-fn add(assembler: &mut Assembler, to: Register, a: Register, b: Register) {
-    assembler.emit(Vaddps, &[to, a, b].map(In));
+fn tree() -> Tree<Register> {
+    Tree {
+        totals: [ZMM31, ZMM30],
+        halves: [ZMM29, ZMM28],
+    }
 }
 
-fn copy(assembler: &mut Assembler, to: Register, from: Register) {
-    assembler.emit(Vmovups, &[to, from].map(In));
+impl Machine for Assembler {
+    type Vector = Register;
+
+    fn clear(&mut self, to: &mut Register) {
+        self.emit(Vxorps, &[*to; 3].map(In));
+    }
+
+    fn copy(&mut self, to: &mut Register, from: Register) {
+        self.emit(Vmovups, &[*to, from].map(In));
+    }
+
+    fn combine(&mut self, to: &mut Register, a: Register, b: Register) {
+        self.emit(Vaddps, &[*to, a, b].map(In));
+    }
+
+    fn halve<const N: usize>(&mut self, total: &mut Register, spare: Register) {
+        let (mnemonic, to, from, selector) = match N {
+            8 => (Vextractf32x8, YMM0, ZMM0, 1),
+            4 => (Vextractf32x4, XMM0, YMM0, 1),
+            2 => (Vpermilps, XMM0, XMM0, 0b1110),
+            _ => (Vpermilps, XMM0, XMM0, 0b0001),
+        };
+        let [mut lower, upper] = [*total, spare].map(|register| resized(register, to));
+        let from = resized(*total, from);
+        self.emit(mnemonic, &[In(upper), In(from), Immediate(selector)]);
+        let addend = lower;
+        self.combine(&mut lower, addend, upper);
+    }
 }
 
-fn clear(assembler: &mut Assembler, register: Register) {
-    assembler.emit(Vxorps, &[register; 3].map(In));
+/// A ZMM register, at the width of the register numbered 0 that is `first`.
+fn resized(register: Register, first: Register) -> Register {
+    first + (register as u32 - ZMM0 as u32)
 }
 
 /// Gets ready for rows of some width. It overwrites two general registers.
@@ -50,22 +76,14 @@ pub(super) fn prepare(
 }
 
 pub(super) fn start_row(assembler: &mut Assembler) {
-    clear(assembler, NEXT);
-    clear(assembler, OTHER);
+    tree().start(assembler);
 }
 
 /// Takes the vector at a position in a block.
 pub(super) fn add_to_block(assembler: &mut Assembler, position: usize, vector: Register) {
-    let ([first, second], half) = (HALVES, HALVES[position / 2]);
-    match position % 2 {
-        0 => copy(assembler, half, vector),
-        _ => add(assembler, half, half, vector),
-    }
+    tree().push_to_block(assembler, position, vector);
     if position == BLOCK - 1 {
-        add(assembler, first, first, second);
-        copy(assembler, second, NEXT);
-        copy(assembler, NEXT, OTHER);
-        add(assembler, OTHER, second, first);
+        tree().end_block(assembler);
     }
 }
 
@@ -76,33 +94,20 @@ pub(super) fn add_to_rest(
     count: usize,
     mut vector: Register,
 ) {
-    let [rest, last] = HALVES;
     if position == 0 {
-        clear(assembler, rest);
+        tree().start_rest(assembler);
     }
     if position == count - 1 {
-        assembler.emit(Vandps, &[last, vector, COUNTED].map(In));
-        vector = last;
+        let spare = tree().halves[1];
+        assembler.emit(Vandps, &[spare, vector, COUNTED].map(In));
+        vector = spare;
     }
-    add(assembler, rest, rest, vector);
+    tree().push_to_rest(assembler, vector);
 }
 
-/// Writes the row's sum through a pointer, and moves that on.
+/// Writes the row's sum through a pointer, and advances that.
 pub(super) fn finish_row(assembler: &mut Assembler, to: Register) {
-    let [total, upper] = HALVES;
-    add(assembler, total, NEXT, total);
-    add(assembler, total, total, OTHER);
-    let narrowed =
-        |first: Register| [total, upper].map(|register| first + (register as u32 - ZMM0 as u32));
-    let ([total_y, upper_y], [total_x, upper_x]) = (narrowed(YMM0), narrowed(XMM0));
-    assembler.emit(Vextractf32x8, &[In(upper_y), In(total), Immediate(1)]);
-    add(assembler, total_y, total_y, upper_y);
-    assembler.emit(Vextractf32x4, &[In(upper_x), In(total_y), Immediate(1)]);
-    add(assembler, total_x, total_x, upper_x);
-    for lanes in [0b1110, 0b0001] {
-        assembler.emit(Vpermilps, &[In(upper_x), In(total_x), Immediate(lanes)]);
-        add(assembler, total_x, total_x, upper_x);
-    }
-    assembler.emit(Vmovss, &[Memory(MemoryOperand::with_base(to)), In(total_x)]);
+    let total = resized(tree().finish(assembler), XMM0);
+    assembler.emit(Vmovss, &[Memory(MemoryOperand::with_base(to)), In(total)]);
     assembler.emit(Add, &[In(to), Immediate(size_of::<f32>() as i32)]);
 }
