@@ -7,13 +7,14 @@ const FORBIDDEN: [&str; 7] = [
     ".extern", "call", ".local", ".global ", ".const ", "trap", "brx",
 ];
 
-/// The source of `VERSION`, `TARGET` and `TEMPLATES`, which is sorted by name.
+/// The source of `VERSION`, `TARGET`, `LARGEST_ACCUMULATOR` and `TEMPLATES`, which is sorted by name.
 pub fn table(ptx: &str) -> Result<String, String> {
     let mut lines = ptx
         .lines()
         .map(without_comment)
         .filter(|line| !line.is_empty());
     let (mut header, mut templates) = (String::new(), BTreeMap::new());
+    let mut accumulator_words = 0;
     while let Some(line) = lines.next() {
         if let Some(version) = line.strip_prefix(".version ") {
             let (major, minor) = version.split_once('.').ok_or("a malformed .version")?;
@@ -28,6 +29,10 @@ pub fn table(ptx: &str) -> Result<String, String> {
                 depth > 0
             };
             let body: Vec<&str> = lines.by_ref().take_while(inside).collect();
+            if name.starts_with("identity_") {
+                let results = body.iter().filter_map(|line| numbered(line, " result"));
+                accumulator_words = results.count().max(accumulator_words);
+            }
             templates.insert(name, template(name, &body, line.contains(".entry"))?);
         } else if line.contains(".extern") {
             return Err(format!("the kernels need an undefined symbol: {line}"));
@@ -35,7 +40,8 @@ pub fn table(ptx: &str) -> Result<String, String> {
     }
     let templates: String = templates.into_values().collect();
     Ok(format!(
-        "{header}static TEMPLATES: &[Template] = &[\n{templates}];\n"
+        "{header}pub(super) const LARGEST_ACCUMULATOR: usize = {accumulator_words} * 8;\n\
+         static TEMPLATES: &[Template] = &[\n{templates}];\n"
     ))
 }
 

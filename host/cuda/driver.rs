@@ -109,7 +109,13 @@ calls! {
     cuStreamDestroy_v2(stream: CUstream);
     cuStreamSynchronize(stream: CUstream);
     cuStreamIsCapturing(stream: CUstream, status: *mut c_uint);
+    cuStreamBeginCapture_v2(stream: CUstream, mode: c_uint);
+    cuStreamEndCapture(stream: CUstream, graph: *mut Opaque);
     cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
+    cuGraphInstantiate_v2(executable: *mut Opaque, graph: Opaque, bad_node: *mut Opaque, log: *mut c_char, log_bytes: usize);
+    cuGraphLaunch(executable: Opaque, stream: CUstream);
+    cuGraphExecDestroy(executable: Opaque);
+    cuGraphDestroy(graph: Opaque);
     cuMemAlloc_v2(address: *mut u64, bytes: usize);
     cuMemFree_v2(address: u64);
     cuMemHostAlloc(address: *mut *mut c_void, bytes: usize, flags: c_uint);

@@ -6,6 +6,7 @@
 mod accumulators;
 mod context;
 mod driver;
+mod emit;
 mod kernel;
 mod layout;
 mod module;
@@ -14,19 +15,19 @@ mod pinned;
 mod splice;
 mod stream;
 mod tuning;
-mod wiring;
 
 pub use driver::CUstream;
 
 use crate::plan::Step;
-use crate::runtime::Backend;
+use crate::runtime::{Backend, backend::Launch};
 use crate::{Error, Result, Site};
 use context::Context;
 use driver::*;
-use evenkeel_kernels::walk::{EMPTY, Partials};
-use layout::{BINS, Chooser, PARTIAL_BYTES, TICKETS};
+use evenkeel_kernels::walk::EMPTY;
+use layout::{BINS, Mapper, TICKETS};
 use module::Module;
 use parameters::Parameters;
+use parking_lot::Mutex;
 use pinned::PinnedBuffers;
 use std::fmt;
 use std::mem::MaybeUninit;
@@ -36,16 +37,25 @@ use stream::{Retired, Stream};
 const TICKET_BYTES: usize = TICKETS * size_of::<u32>();
 /// The tickets and a scatter's totals, which each launch leaves as it found them.
 const KEPT_BYTES: usize = TICKET_BYTES + BINS.next_power_of_two() * size_of::<u64>();
+/// The scratch memory that a device starts with, which is enough for all but large accumulators.
+const SCRATCH_BYTES: usize = 4 << 20;
 /// With this many modules of evicted plans retired, the next new plan waits to release them.
 const MOST_RETIRED: usize = 4096;
+/// A loop is unrolled into a graph of up to this many kernels. One with fewer in all gets no graph.
+const GRAPH_KERNELS: usize = 32;
+/// Building a graph costs several launches a kernel, so it has to be replayed this often to pay.
+const FEWEST_REPLAYS: usize = 8;
 
 /// A GPU and a stream.
 pub(crate) struct Cuda {
     context: &'static Context,
     stream: Stream,
     pinned: PinnedBuffers,
-    /// The tickets, the totals, then the partial results. The stream orders the launches that use it.
+    /// The tickets, the totals, then scratch memory for blocks' partial results. The stream orders the
+    /// launches that use them.
     workspace: usize,
+    /// The address and the bytes of each larger scratch buffer that a kernel has needed.
+    more_scratch: Mutex<Vec<(usize, usize)>>,
 }
 
 /// A kernel with its grid and its parameters, for one step at one size.
@@ -98,17 +108,33 @@ impl Cuda {
             stream,
             pinned: PinnedBuffers::default(),
             workspace: 0,
+            more_scratch: Mutex::default(),
         };
-        let bytes = KEPT_BYTES + PARTIAL_BYTES;
-        cuda.workspace = cuda.allocate(bytes)?.ok_or_else(|| Error::OutOfMemory {
-            device: cuda.to_string(),
-            bytes: bytes as u128,
-        })?;
+        cuda.workspace = cuda.allocate_or_fail(KEPT_BYTES + SCRATCH_BYTES)?;
         let mut kept = vec![EMPTY; KEPT_BYTES / 8];
         kept[..TICKET_BYTES / 8].fill(0);
         // SAFETY: the new allocation is longer than `kept`.
         unsafe { cuda.upload(bytemuck::cast_slice(&kept), cuda.workspace)? };
         Ok(cuda)
+    }
+
+    fn allocate_or_fail(&self, bytes: usize) -> Result<usize> {
+        self.allocate(bytes)?.ok_or_else(|| Error::OutOfMemory {
+            device: self.to_string(),
+            bytes: bytes as u128,
+        })
+    }
+
+    /// The address of so many bytes of scratch memory, which last as long as the device.
+    fn scratch(&self, bytes: usize) -> Result<usize> {
+        if bytes <= SCRATCH_BYTES {
+            return Ok(self.workspace + KEPT_BYTES);
+        }
+        let (mut more, bytes) = (self.more_scratch.lock(), bytes.next_power_of_two());
+        match more.iter().find(|buffer| buffer.1 >= bytes) {
+            Some(buffer) => Ok(buffer.0),
+            None => Ok(more.push_mut((self.allocate_or_fail(bytes)?, bytes)).0),
+        }
     }
 
     pub fn raw_stream(&self) -> CUstream {
@@ -139,41 +165,43 @@ impl Cuda {
 }
 
 impl Backend for Cuda {
-    type Prepared = ();
+    /// The bytes of one result's accumulators.
+    type Prepared = usize;
     type Kernel = ConfiguredKernel;
     const IS_HOST: bool = false;
     const BINS: usize = BINS;
 
-    fn prepare(&self, _: &Step) {}
+    fn prepare(&self, step: &Step) -> usize {
+        accumulators::bytes_per_result(&step.code)
+    }
 
-    fn compile(&self, _: &(), step: Step, aligned: &dyn Fn(usize) -> bool) -> Result<Self::Kernel> {
+    fn compile(
+        &self,
+        &accumulator_bytes: &usize,
+        step: Step,
+        aligned: &dyn Fn(usize) -> bool,
+    ) -> Result<Self::Kernel> {
         if self.stream.retired.lock().len() >= MOST_RETIRED && !self.is_capturing()? {
             self.synchronize()?;
         }
-        let chooser = Chooser {
+        let mapper = Mapper {
             step: &step,
             aligned,
             tuning: &self.context.tuning,
             multiprocessors: self.context.multiprocessors,
-            partials: Partials {
-                size: 0,
-                tickets: self.workspace as u64,
-                states: (self.workspace + KEPT_BYTES) as u64,
-            },
+            accumulator_bytes,
+            tickets: self.workspace as u64,
             totals: (self.workspace + TICKET_BYTES) as u64,
+            scratch: &|bytes| self.scratch(bytes),
         };
-        let (recipe, mut geometry) = chooser.choose();
-        let module = self.context.modules.get(self.context, recipe)?;
-        if let Some(size) = geometry.walk.last_mut().filter(|_| step.reduced != 0) {
-            *size = module.accumulator_bytes as u64;
-        }
+        let (key, grid) = mapper.choose()?;
         Ok(ConfiguredKernel {
-            module,
-            blocks: i32::try_from(geometry.blocks)
+            module: self.context.modules.get(self.context, key)?,
+            blocks: i32::try_from(grid.blocks)
                 .map(i32::cast_unsigned)
                 .map_err(|_| step.size(step.all())),
-            threads: geometry.threads as u32,
-            parameters: Parameters::new(&chooser, geometry.walk),
+            threads: grid.threads as u32,
+            parameters: Parameters::new(&mapper, grid.words),
             retired: Arc::downgrade(&self.stream.retired),
         })
     }
@@ -181,6 +209,22 @@ impl Backend for Cuda {
     unsafe fn launch(&self, kernel: &Self::Kernel, slots: &[usize], scalars: &[u64]) -> Result<()> {
         // SAFETY: the stream is live, and the caller guarantees that the slots suit the kernel.
         (self.context).enter(|| unsafe { kernel.launch(self.stream.raw, slots, scalars) })
+    }
+
+    unsafe fn repeat(&self, launches: &[Launch<Self::Kernel>], times: usize) -> Result<()> {
+        let enqueue = |stream: CUstream, times: usize| {
+            let mut sequence = std::iter::repeat_n(launches, times).flatten();
+            // SAFETY: it is called with the context current and a live stream, and the caller
+            // guarantees that the slots of each launch suit its kernel.
+            sequence.try_for_each(|it| unsafe { it.kernel.launch(stream, it.slots, it.scalars) })
+        };
+        let mut left = times;
+        if times >= FEWEST_REPLAYS && times.saturating_mul(launches.len()) >= GRAPH_KERNELS {
+            let unrolled = (GRAPH_KERNELS / launches.len()).clamp(1, times / FEWEST_REPLAYS);
+            (self.stream).replay(times / unrolled, |private| enqueue(private, unrolled))?;
+            left %= unrolled;
+        }
+        self.context.enter(|| enqueue(self.stream.raw, left))
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -260,9 +304,14 @@ impl Drop for Cuda {
     fn drop(&mut self) {
         release(|| self.synchronize());
         self.pinned.free(&self.stream);
-        if self.workspace != 0 {
-            // SAFETY: `open` allocated the workspace, and nothing is left to launch.
-            release(|| unsafe { self.free(self.workspace, 0) });
+        let scratch = self.more_scratch.lock();
+        let addresses = scratch
+            .iter()
+            .map(|buffer| buffer.0)
+            .chain([self.workspace]);
+        for address in addresses.filter(|&address| address != 0) {
+            // SAFETY: `allocate` gave the address, and nothing is left to launch.
+            release(|| unsafe { self.free(address, 0) });
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use super::context::Context;
 use super::driver::{self, *};
-use super::kernel::{self, Source};
-use super::layout::Recipe;
+use super::kernel;
+use super::layout::KernelKey;
 use crate::{Error, Result};
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -26,8 +26,6 @@ pub(super) struct Module {
     context: &'static Context,
     raw: Opaque,
     function: Opaque,
-    /// The bytes of the accumulators that its skeleton merges across threads.
-    pub accumulator_bytes: usize,
 }
 
 // SAFETY: any thread may use a module's handles, with their context current.
@@ -36,9 +34,8 @@ unsafe impl Send for Module {}
 unsafe impl Sync for Module {}
 
 impl Module {
-    fn load(context: &'static Context, source: Source) -> Result<Self> {
-        let [ptx, entry] =
-            [source.ptx, source.entry].map(|text| CString::new(text).expect("PTX has no NUL"));
+    fn load(context: &'static Context, source: [String; 2]) -> Result<Self> {
+        let [entry, ptx] = source.map(|text| CString::new(text).expect("PTX has no NUL"));
         let mut log = [0u8; 4096];
         let mut options = [ERROR_LOG_BUFFER, ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast(), without_provenance_mut(log.len())];
@@ -50,7 +47,6 @@ impl Module {
                 context,
                 raw,
                 function: null_mut(),
-                accumulator_bytes: source.state_bytes,
             };
             cuModuleGetFunction(&mut module.function, raw, entry.as_ptr())?;
             Ok(module)
@@ -111,7 +107,7 @@ impl Drop for Module {
 type Entry = Arc<Mutex<Option<Arc<Module>>>>;
 
 pub(super) struct ModuleCache {
-    entries: Mutex<LruCache<Recipe, Entry>>,
+    entries: Mutex<LruCache<KernelKey, Entry>>,
     compilations: AtomicU64,
 }
 
@@ -124,7 +120,7 @@ impl ModuleCache {
     }
 
     /// Finds or compiles a kernel. Only threads that want the same kernel wait for the compiler.
-    pub fn get(&self, context: &'static Context, key: Recipe) -> Result<Arc<Module>> {
+    pub fn get(&self, context: &'static Context, key: KernelKey) -> Result<Arc<Module>> {
         let mut entries = self.entries.lock();
         let cached = entries.get(&key).cloned();
         let entry = cached.clone().unwrap_or_default();

@@ -1,14 +1,14 @@
 //! The layout of a kernel's parameter block: the skeleton's words, and then the step's.
 
-use super::layout::{Chooser, Class, Recipe};
+use super::layout::{KernelKey, Mapper, Mapping};
 use crate::plan::Param;
 use evenkeel_kernels::walk;
 use smallvec::SmallVec;
 
 /// The word at which each part starts.
 #[derive(Clone, Copy)]
-pub(super) struct Words {
-    /// The number of points, of results, and of items in each.
+pub(super) struct ParameterLayout {
+    /// The number of points, of results, and of elements in each result.
     pub sizes: usize,
     dims: usize,
     accesses: usize,
@@ -17,25 +17,25 @@ pub(super) struct Words {
     pub len: usize,
 }
 
-impl Words {
-    pub fn of(recipe: &Recipe) -> Self {
-        let sizes = match recipe.class {
-            Class::Flat { .. } => size_of::<walk::Flat>(),
-            Class::Bins { .. } => size_of::<walk::Bins>(),
-            Class::Tiles { .. } => size_of::<walk::Tiles>(),
-            Class::Rows { .. } => size_of::<walk::Rows>(),
-            Class::Columns { .. } => size_of::<walk::Columns>(),
+impl ParameterLayout {
+    pub fn of(key: &KernelKey) -> Self {
+        let sizes = match key.mapping {
+            Mapping::Flat { .. } => size_of::<walk::Flat>(),
+            Mapping::Bins { .. } => size_of::<walk::Bins>(),
+            Mapping::Transpose { .. } => size_of::<walk::Transpose>(),
+            Mapping::Rows { .. } => size_of::<walk::Rows>(),
+            Mapping::Columns { .. } => size_of::<walk::Columns>(),
         } / 8;
-        let (dims, rank) = (sizes + 3, recipe.rank);
+        let (dims, rank) = (sizes + 3, key.rank);
         let accesses = dims + 3 * rank;
-        let params = accesses + (2 + rank) * recipe.accesses.len();
+        let params = accesses + (2 + rank) * key.accesses.len();
         Self {
             sizes,
             dims,
             accesses,
             rank,
             params,
-            len: params + recipe.params,
+            len: params + key.params,
         }
     }
 
@@ -44,7 +44,7 @@ impl Words {
         self.dims + 3 * dim
     }
 
-    /// An access's address, then its jump in bytes, then its strides.
+    /// An access's address, then its gather stride in bytes, then its strides in elements.
     pub fn access(self, access: usize) -> usize {
         self.accesses + (2 + self.rank) * access
     }
@@ -59,12 +59,12 @@ pub(super) struct Parameters {
 }
 
 impl Parameters {
-    /// Appends the step's words to the skeleton's, in the order of [`Words`].
-    pub fn new(chooser: &Chooser, mut words: Vec<u64>) -> Self {
-        let (step, mut slots, mut scalars) = (chooser.step, Vec::new(), Vec::new());
+    /// Appends the step's words to the skeleton's, in the order of [`ParameterLayout`].
+    pub fn new(mapper: &Mapper, mut words: Vec<u64>) -> Self {
+        let (step, mut slots, mut scalars) = (mapper.step, Vec::new(), Vec::new());
         words.extend([step.all(), step.kept(), step.reduced].map(|dims| step.size(dims) as u64));
         for &size in &step.dims {
-            words.extend(bytemuck::cast::<_, [u64; 3]>(chooser.divisor(size)));
+            words.extend(bytemuck::cast::<_, [u64; 3]>(mapper.divisor(size)));
         }
         for access in &step.accesses {
             slots.extend(access.slot.map(|slot| (words.len(), slot)));

@@ -1,4 +1,4 @@
-//! Joins compiled templates into a kernel. It only wires registers: the arithmetic is all theirs.
+//! Joins compiled templates into a kernel. It only connects registers, and adds no arithmetic.
 //!
 //! Braces scope a template's own registers and labels, so its text needs no renaming.
 
@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 use std::fmt::{self, Write};
 
-/// A skeleton or a snippet: stretches of text, each followed by something to fill in.
+/// A skeleton or a snippet: pieces of text, each followed by a placeholder.
 struct Template {
     name: &'static str,
     /// Whether each result has 64 bits.
@@ -18,7 +18,7 @@ struct Template {
 enum Piece {
     Argument(usize),
     Result(usize),
-    /// A hole's name, and the register that it is handed, if any.
+    /// A hole's name, and the register that the template passes to it, if any.
     Hole(&'static str, &'static str),
 }
 
@@ -29,42 +29,45 @@ fn template(name: &str) -> &'static Template {
     &TEMPLATES[index.unwrap_or_else(|_| panic!("kernels.ptx has no `{name}`: run scripts/ptx"))]
 }
 
+pub(super) fn result_count(snippet: &str) -> usize {
+    template(snippet).wide.len()
+}
+
+/// The most elements that a snippet reduces at once.
+pub(super) const BATCH: usize = 16;
+
+/// An operand of a PTX instruction.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Value {
+pub(super) enum PtxValue {
     Literal(u64),
     /// A register's number, and whether it has 64 bits.
     Register(usize, bool),
 }
 
-pub(super) type Values = SmallVec<Value, 4>;
+pub(super) type PtxValues = SmallVec<PtxValue, 4>;
 
-impl Value {
-    pub const FALSE: Self = Self::Literal(0);
-    pub const TRUE: Self = Self::Literal(1);
+pub(super) const ZERO: PtxValue = PtxValue::Literal(0);
+pub(super) const FALSE: PtxValue = ZERO;
+pub(super) const TRUE: PtxValue = PtxValue::Literal(1);
 
+impl PtxValue {
     /// The bits of a register.
     pub fn bits(self) -> usize {
-        if matches!(self, Self::Register(_, true)) {
-            64
-        } else {
-            32
-        }
+        32 << usize::from(matches!(self, Self::Register(_, true)))
     }
 }
 
-impl From<usize> for Value {
+impl From<usize> for PtxValue {
     fn from(number: usize) -> Self {
         Self::Literal(number as u64)
     }
 }
 
-impl fmt::Display for Value {
+impl fmt::Display for PtxValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Literal(number) => write!(f, "{number}"),
-            Self::Register(number, wide) => {
-                write!(f, "%{}{number}", if wide { "long" } else { "word" })
-            }
+            Self::Register(number, _) => write!(f, "%b{}_{number}", self.bits()),
         }
     }
 }
@@ -75,14 +78,14 @@ pub(super) type Section = usize;
 /// The section that runs first, once.
 pub(super) const BEGIN: Section = 0;
 
-/// A hole's name, its code, and the register in which that wants the hole's operand.
-pub(super) type Filling = (&'static str, Section, Option<Value>);
+/// A hole's name, its code, and the register that receives what the template passes to the hole.
+pub(super) type HoleCode = (&'static str, Section, Option<PtxValue>);
 
-/// A pure snippet's call, which is written out when its results are first needed.
+/// A call of a snippet.
 struct Call {
     template: &'static Template,
-    arguments: Values,
-    results: Values,
+    arguments: PtxValues,
+    results: PtxValues,
     section: Section,
 }
 
@@ -92,27 +95,29 @@ pub(super) struct Splicer {
     sections: Vec<String>,
     /// Each register's section, and the call that will set it.
     registers: Vec<(Section, Option<usize>)>,
-    calls: Vec<Option<Call>>,
-    known: HashMap<(&'static str, Values), Values>,
-    parameters: HashMap<(usize, bool), Value>,
-    takes_turn: bool,
+    /// Calls of pure snippets that are not emitted yet.
+    pending: Vec<Option<Call>>,
+    /// The results of each such call, for common subexpression elimination.
+    known: HashMap<(&'static str, PtxValues), PtxValues>,
+    parameters: HashMap<(usize, bool), PtxValue>,
+    overlaps: bool,
 }
 
 impl Splicer {
-    /// A kernel that takes its turn begins by waiting for the launch before it.
-    pub fn new(entry: String, takes_turn: bool) -> Self {
+    /// A kernel that `overlaps` begins by waiting for the launch before it.
+    pub fn new(entry: String, overlaps: bool) -> Self {
         let (known, parameters) = Default::default();
         let mut splicer = Self {
             entry,
             sections: vec![String::new()],
             registers: Vec::new(),
-            calls: Vec::new(),
+            pending: Vec::new(),
             known,
             parameters,
-            takes_turn,
+            overlaps,
         };
-        if takes_turn {
-            splicer.run(BEGIN, "take_turn", &[], &[]);
+        if overlaps {
+            splicer.run(BEGIN, "wait_for_prior_launch", &[]);
         }
         splicer
     }
@@ -123,20 +128,20 @@ impl Splicer {
     }
 
     /// A new register, which the caller has set in a section.
-    pub fn register(&mut self, section: Section, wide: bool) -> Value {
+    pub fn register(&mut self, section: Section, wide: bool) -> PtxValue {
         self.registers.push((section, None));
-        Value::Register(self.registers.len() - 1, wide)
+        PtxValue::Register(self.registers.len() - 1, wide)
     }
 
-    pub fn section_of(&self, value: Value) -> Section {
+    pub fn section_of(&self, value: PtxValue) -> Section {
         match value {
-            Value::Literal(_) => BEGIN,
-            Value::Register(number, _) => self.registers[number].0,
+            PtxValue::Literal(_) => BEGIN,
+            PtxValue::Register(number, _) => self.registers[number].0,
         }
     }
 
     /// A word of the kernel's parameter block, or its low half.
-    pub fn parameter(&mut self, word: usize, wide: bool) -> Value {
+    pub fn parameter(&mut self, word: usize, wide: bool) -> PtxValue {
         if let Some(&value) = self.parameters.get(&(word, wide)) {
             return value;
         }
@@ -147,98 +152,81 @@ impl Splicer {
         value
     }
 
+    fn call(&mut self, section: Section, name: &str, arguments: &[PtxValue]) -> Call {
+        let template = template(name);
+        let results = (template.wide.iter()).map(|&wide| self.register(section, wide));
+        Call {
+            template,
+            arguments: arguments.into(),
+            results: results.collect(),
+            section,
+        }
+    }
+
     /// The results of a snippet that depend on nothing but its arguments. Equal calls are made once,
     /// in the earliest section that has the arguments, and only if they are needed.
-    pub fn pure(&mut self, name: &str, arguments: &[Value]) -> Values {
-        let template = template(name);
-        let key = (template.name, Values::from(arguments));
+    pub fn pure(&mut self, name: impl AsRef<str>, arguments: &[PtxValue]) -> PtxValues {
+        let key = (template(name.as_ref()).name, PtxValues::from(arguments));
         if let Some(results) = self.known.get(&key) {
             return results.clone();
         }
-        let section = arguments
-            .iter()
-            .map(|&value| self.section_of(value))
-            .max()
-            .unwrap_or(BEGIN);
-        let first = self.registers.len();
-        let results: Values = template
-            .wide
-            .iter()
-            .map(|&wide| self.register(section, wide))
-            .collect();
-        self.registers[first..].fill((section, Some(self.calls.len())));
-        self.calls.push(Some(Call {
-            template,
-            arguments: arguments.into(),
-            results: results.clone(),
-            section,
-        }));
+        let sections = arguments.iter().map(|&value| self.section_of(value));
+        let (section, first) = (sections.fold(BEGIN, usize::max), self.registers.len());
+        let call = self.call(section, key.0, arguments);
+        let results = call.results.clone();
+        self.registers[first..].fill((section, Some(self.pending.len())));
+        self.pending.push(Some(call));
         self.known.insert(key, results.clone());
         results
     }
 
-    /// Writes out, now, whatever computes a value.
-    pub fn force(&mut self, value: Value) {
-        if let Value::Register(number, _) = value
-            && let Some(call) = self.registers[number]
-                .1
-                .and_then(|call| self.calls[call].take())
+    /// Emits, now, whatever computes a value.
+    pub fn force(&mut self, value: PtxValue) {
+        if let PtxValue::Register(number, _) = value
+            && let Some(call) = (self.registers[number].1).and_then(|at| self.pending[at].take())
         {
-            self.write(
-                call.section,
-                call.template,
-                &call.arguments,
-                &call.results,
-                &[],
-            );
+            self.emit(call, &[]);
         }
     }
 
     /// Appends a snippet to a section.
-    pub fn run(
+    pub fn run(&mut self, section: Section, name: impl AsRef<str>, args: &[PtxValue]) -> PtxValues {
+        self.run_filled(section, name.as_ref(), args, &[])
+    }
+
+    /// Appends a snippet that has holes.
+    pub fn run_filled(
         &mut self,
         section: Section,
         name: &str,
-        arguments: &[Value],
-        holes: &[Filling],
-    ) -> Values {
-        let template = template(name);
-        let results: Values = template
-            .wide
-            .iter()
-            .map(|&wide| self.register(section, wide))
-            .collect();
-        self.write(section, template, arguments, &results, holes);
-        results
+        arguments: &[PtxValue],
+        holes: &[HoleCode],
+    ) -> PtxValues {
+        let call = self.call(section, name, arguments);
+        self.emit(call, holes)
     }
 
     /// Appends moves to a section.
-    pub fn assign(&mut self, section: Section, registers: &[Value], values: &[Value]) {
+    pub fn assign(&mut self, section: Section, registers: &[PtxValue], values: &[PtxValue]) {
         for (register, &value) in registers.iter().zip(values) {
             self.force(value);
             self.sections[section] += &format!("mov.b{} {register}, {value};\n", register.bits());
         }
     }
 
-    fn write(
-        &mut self,
-        section: Section,
-        template: &Template,
-        arguments: &[Value],
-        results: &[Value],
-        holes: &[Filling],
-    ) {
-        arguments.iter().for_each(|&argument| self.force(argument));
-        let text = self.fill(template, arguments, results, holes);
-        self.sections[section].extend(["{\n", &text, "}\n"]);
+    fn emit(&mut self, call: Call, holes: &[HoleCode]) -> PtxValues {
+        call.arguments.iter().for_each(|&value| self.force(value));
+        let text = self.fill(call.template, &call.arguments, &call.results, holes);
+        self.sections[call.section].extend(["{\n", &text, "}\n"]);
+        call.results
     }
 
     fn fill(
         &self,
         template: &Template,
-        arguments: &[Value],
-        results: &[Value],
-        holes: &[Filling],
+        arguments: &[PtxValue],
+        results: &[PtxValue],
+        holes: &[HoleCode],
     ) -> String {
         let mut text = String::new();
         for (before, piece) in template.pieces {
@@ -248,12 +236,11 @@ impl Splicer {
                 Piece::Argument(number) => write!(text, " {}", arguments[number]),
                 Piece::Result(number) => write!(text, " {}", results[number]),
                 Piece::Hole(name, operand) => {
-                    let &(_, section, register) = holes
-                        .iter()
-                        .find(|hole| hole.0 == name)
-                        .expect("each hole is filled");
-                    register
-                        .inspect(|register| text += &format!("mov.b64 {register}, {operand};\n"));
+                    let hole = holes.iter().find(|hole| hole.0 == name);
+                    let &(_, section, register) = hole.expect("each hole is filled");
+                    if let Some(register) = register {
+                        text += &format!("mov.b64 {register}, {operand};\n");
+                    }
                     text.write_str(&self.sections[section])
                 }
             };
@@ -261,17 +248,9 @@ impl Splicer {
         text + template.end
     }
 
-    /// The module of a kernel with so many words of parameters, bytes of shared memory, threads, and
-    /// elements in a tile.
-    pub fn finish(
-        self,
-        holes: &[Filling],
-        words: usize,
-        shared: usize,
-        threads: u32,
-        elements: usize,
-    ) -> String {
-        let ((major, minor), target) = match self.takes_turn {
+    /// The module of a kernel with so many words of parameters, bytes of shared memory, and threads.
+    pub fn finish(self, holes: &[HoleCode], words: usize, shared: usize, threads: usize) -> String {
+        let ((major, minor), target) = match self.overlaps {
             true => (VERSION.max((7, 8)), ".target sm_90"),
             false => (VERSION, TARGET),
         };
@@ -284,9 +263,9 @@ impl Splicer {
             _ => format!(".maxntid {threads}, 1, 1\n"),
         };
         format!(
-            "// A thread takes {elements} elements at a time.\n.version {major}.{minor}\n{target}\n.address_size 64\n\
+            ".version {major}.{minor}\n{target}\n.address_size 64\n\
              .visible .entry {entry}(.param .align 8 .b8 {entry}_param_0[{bytes}])\n{bound}{{\n\
-             .shared .align 8 .b8 shared[{shared}];\n.reg .b32 %word<{registers}>;\n.reg .b64 %long<{registers}>;\n\
+             .shared .align 8 .b8 shared[{shared}];\n.reg .b32 %b32_<{registers}>;\n.reg .b64 %b64_<{registers}>;\n\
              {body}}}\n"
         )
     }

@@ -5,6 +5,7 @@ use super::driver::*;
 use crate::{Error, Result, Site};
 use parking_lot::Mutex;
 use std::mem;
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -114,6 +115,27 @@ impl Stream {
             release(|| self.context.enter_relaxed(&mut clear));
         }
         waited
+    }
+
+    /// Records what `record` enqueues as a graph, and launches that on this stream `times` times.
+    ///
+    /// `record` gets a private stream, with the context current, so no other thread's work is recorded.
+    pub fn replay(&self, times: usize, record: impl FnOnce(CUstream) -> Result<()>) -> Result<()> {
+        self.refuse_capture()?;
+        let private = Self::create(self.context)?;
+        // SAFETY: both streams are live, and each handle is destroyed once, after its last use. The
+        // driver keeps an executable graph that is destroyed in flight until its launches have run.
+        self.context.enter_relaxed(|| unsafe {
+            let end = || output(|graph| cuStreamEndCapture(private.raw, graph));
+            cuStreamBeginCapture_v2(private.raw, CAPTURE_MODE_RELAXED)?;
+            let (recorded, graph) = (record(private.raw), end()?);
+            let _graph = OnDrop(|| cuGraphDestroy(graph));
+            recorded?;
+            let executable =
+                output(|to| cuGraphInstantiate_v2(to, graph, null_mut(), null_mut(), 0))?;
+            let _executable = OnDrop(|| cuGraphExecDestroy(executable));
+            (0..times).try_for_each(|_| cuGraphLaunch(executable, self.raw))
+        })
     }
 }
 

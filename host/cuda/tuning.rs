@@ -35,18 +35,19 @@ tuning! {
     map_elements = 16, [4, 8, 16, 32];
     /// The same, for one that reduces them.
     reduce_elements = 16, [4, 8, 16, 32];
-    /// The most elements of a row that a thread holds, if more threads can share it.
-    row_elements = 16, 8..=64;
-    /// How many blocks per multiprocessor ahead such threads ask the cache for their rows, if at all.
+    /// The most packed elements of up to 4 bytes that a thread takes of a row that fits on chip, if more
+    /// threads can share the row.
+    row_elements = 32, [16, 32, 64];
+    /// How many blocks per multiprocessor ahead a resident row's threads prefetch, if at all.
     blocks_ahead = 2, 0..=16;
-    /// Blocks per multiprocessor, when blocks share the items of a reduction. Registers let from 2 to
+    /// Blocks per multiprocessor, when blocks share the elements of a reduction. Registers let from 2 to
     /// 8 run at once, and most of those divide the default, which then leaves no thin last wave.
     reduce_blocks = 12, 1..=32;
     /// The same, for a scatter through bins. Each block flushes them all, so these are one wave.
     bin_blocks = 3, 1..=32;
     /// The most tiles that a thread takes while it holds a broadcast operand in registers.
-    broadcast_turns = 16, 1..=64;
-    /// The fewest items for each bin in each copy that a block makes of a scatter's bins.
+    broadcast_iterations = 16, 1..=64;
+    /// The fewest updates for each bin in each copy that a block makes of a scatter's bins.
     bin_items = 4, 1..=1_000_000;
     /// Whether to use programmatic dependent launch, on Hopper and later. It is off until the stress
     /// test in `tests/driver/overlap.rs` has passed on hardware.

@@ -1,6 +1,6 @@
-//! The launch parameters of each skeleton, which the host fills in.
+//! The parameters of each skeleton's thread mapping, which the host fills in.
 
-/// Threads in a block, except where a long row stays in registers.
+/// Threads in a block, except where a long row that fits on chip has a block to itself.
 pub const BLOCK: u32 = 256;
 /// The bytes in which global memory is read and written.
 pub const SECTOR: u32 = 32;
@@ -31,12 +31,12 @@ parameters! {
         pub shift: u64,
     }
 
-    /// The flat walk. A thread keeps its place within a period, and steps from one to the next.
+    /// The flat mapping. A thread keeps its phase within a period, and steps from one to the next.
     pub struct Flat {
         /// Blocks across a period.
         pub across: Divisor,
         /// Elements in a pack.
-        pub lanes: u64,
+        pub pack_len: u64,
         /// Elements in a period.
         pub period: u64,
         /// Periods in all.
@@ -49,9 +49,9 @@ parameters! {
         pub advance: u64,
     }
 
-    /// The flat walk of a scatter, in which each block adds to its own bins in shared memory.
+    /// The flat mapping of a scatter, in which each block adds to its own bins in shared memory.
     pub struct Bins {
-        /// The walk over the items, whose period is a block's packs.
+        /// The mapping of the updates, whose period is a block's packs.
         pub flat: Flat,
         /// The bins: one for each element of the target.
         pub len: u64,
@@ -65,8 +65,8 @@ parameters! {
         pub ticket: u64,
     }
 
-    /// The walk for a transposed operand: a block takes a rectangle of a matrix.
-    pub struct Tiles {
+    /// The mapping for a transposed operand: a block takes a rectangle of a matrix.
+    pub struct Transpose {
         /// Blocks across a matrix.
         pub across: Divisor,
         /// Blocks down a matrix.
@@ -77,7 +77,7 @@ parameters! {
         pub height: u64,
     }
 
-    /// The walk in which a group of threads reduces each row.
+    /// The mapping in which a group of threads reduces each row.
     pub struct Rows {
         /// Blocks that share each row.
         pub splits: Divisor,
@@ -88,24 +88,26 @@ parameters! {
         /// The rows that a block takes.
         pub per_block: u64,
         /// Elements in a pack.
-        pub lanes: u64,
+        pub pack_len: u64,
         /// Elements from one of a thread's packs to the next.
         pub pitch: u64,
         /// Elements of a row in a group's tile.
         pub per_tile: u64,
-        /// How many rows ahead a group that holds its row asks the cache for one, if at all.
+        /// How many rows ahead a group that holds its row prefetches, if at all.
         pub ahead: u64,
-        /// Where the packs of a row end.
+        /// The position at which a thread's loop ends: a whole number of tiles.
         pub end: u64,
+        /// The bytes of the accumulators that a thread merges with another's.
+        pub accumulator_bytes: u64,
         /// How the blocks combine their results.
-        pub partials: Partials,
+        pub workspace: Workspace,
     }
 
-    /// The walk in which a block reduces adjacent columns, several rows at a time.
+    /// The mapping in which a block reduces adjacent columns, several rows at a time.
     pub struct Columns {
         /// Blocks across the columns.
         pub across: Divisor,
-        /// Lanes from one row of a block to the next.
+        /// Elements from one row of a block's tile to the next.
         pub pitch: Divisor,
         /// Blocks that share each column.
         pub splits: u64,
@@ -114,24 +116,23 @@ parameters! {
         /// The rows that it takes at a time.
         pub depth: u64,
         /// Elements in a pack.
-        pub lanes: u64,
+        pub pack_len: u64,
         /// Rows in a block's tile.
         pub per_tile: u64,
         /// Rows in all.
         pub end: u64,
+        /// The bytes of the accumulators that a thread merges with another's.
+        pub accumulator_bytes: u64,
         /// How the blocks combine their results.
-        pub partials: Partials,
+        pub workspace: Workspace,
     }
 
     /// Where blocks that share a result leave their parts of it.
-    pub struct Partials {
+    pub struct Workspace {
         /// The address of a `u32` for each set of such blocks, 0 between launches.
         pub tickets: u64,
-        /// The address of room for every block's states.
-        pub states: u64,
-        /// The bytes of the states that a thread merges at once. It is a walk's last word, which the
-        /// host sets once it has the kernel.
-        pub size: u64,
+        /// The address of a slot for each block's accumulators of each result.
+        pub slots: u64,
     }
 }
 

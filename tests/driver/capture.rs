@@ -4,11 +4,11 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::thread;
 
-use evenkeel::{Array, Device, Error};
+use evenkeel::{Array, Device, Error, Expr, compile, s};
 
 use crate::harness::{assert_fails, assert_values, counting, vector};
 use crate::raw::{Opaque, check, in_primary_context, new_stream};
-use crate::simulator::gpu;
+use crate::simulator::{Trace, gpu};
 
 /// A graph that the user has captured and instantiated.
 struct Graph {
@@ -47,12 +47,81 @@ fn set_first(address: u64, value: f32, stream: Opaque) {
     check(unsafe { cu!(cuMemsetD32Async(address, value.to_bits(), 1usize, stream)) });
 }
 
+/// Two launches with a temporary between them: the vector reversed, plus its greatest element.
+fn reverse_and_add_max(x: Expr<i32>) -> Expr<i32> {
+    x.slice(s![..;-1]) + x.max(..)
+}
+
+/// The same, so many times over, in plain Rust.
+fn reference(mut x: Vec<i32>, times: usize) -> Vec<i32> {
+    for _ in 0..times {
+        let max = *x.iter().max().unwrap();
+        x = x.iter().rev().map(|x| x.wrapping_add(max)).collect();
+    }
+    x
+}
+
+/// Too many for one block to hold.
+fn start() -> Vec<i32> {
+    (0..17_000).map(|at| at * 7 % 1001 - 500).collect()
+}
+
+simulated! {
+    fn iterate_replays_a_graph_unless_the_loop_is_short() {
+        let device = gpu();
+        let x = vector(&device, &start());
+        let step = compile(&x, reverse_and_add_max)?;
+        for (times, replays) in [(5, false), (19, true), (47, true)] {
+            let (last, trace) = Trace::of(&device, || step.iterate(times, &x))?;
+            assert_eq!(last.to_vec()?, reference(start(), times));
+            assert_eq!((trace.count("launch"), trace.count("graph") > 0), (2 * times, replays));
+            // All but the first two calls and a remainder.
+            assert!(!replays || trace.total("graph", "nodes") > 2 * times * 3 / 4, "{trace:?}");
+        }
+    }
+}
+
 on_gpu! {
-    fn copies_and_waits_during_a_capture_are_errors_that_leave_it_valid() {
+    fn a_graph_records_no_other_threads_work() {
+        let device = gpu();
+        let (x, mut count) = (vector(&device, &[0, 10]), vector(&device, &[0]));
+        let step = compile(&x, |x| x.slice(s![..;-1]) + 1)?;
+        thread::scope(|scope| {
+            let iterating = scope.spawn(|| {
+                (0..20).for_each(|_| assert_values(&step.iterate(101, &x).unwrap(), &[111, 101]));
+            });
+            let mut updates = 0;
+            while updates < 20 || !iterating.is_finished() {
+                count.update(|count| count + 1).unwrap();
+                updates += 1;
+                assert_values(&count, &[updates]);
+            }
+        });
+    }
+
+    fn a_captured_call_into_replays_with_temporaries_of_its_own() {
+        let device = gpu();
+        let (mut x, mut y) = (vector(&device, &start()), vector(&device, &start()));
+        let step = compile(&x, reverse_and_add_max)?;
+        let graph = Graph::capture(device.raw_stream()?.cast(), || {
+            step.call_into(&x, &mut y).unwrap();
+            step.call_into(&y, &mut x).unwrap();
+        });
+        // These would take any memory that the calls had given back to the pool.
+        let others = [1, 1, 17_000].map(|len| Array::full(&device, 7, [len]).unwrap());
+        (0..3).for_each(|_| graph.replay());
+        assert_eq!(x.to_vec()?, reference(start(), 6));
+        for other in others {
+            assert_eq!(other.to_vec()?, vec![7; other.len()]);
+        }
+    }
+
+    fn what_cannot_be_replayed_is_an_error_that_leaves_the_capture_valid() {
         let device = gpu();
         let (mut x, host) = (counting(&device, &[3]), counting(&Device::cpu(), &[3]));
         let (address, stream) = (x.device_ptr_mut()?, device.raw_stream()?.cast());
-        assert_eq!(x.sum(..).item()?, 3.0);
+        let step = compile(&x, |x| x + 1.0)?;
+        assert_eq!(((&x + 1.0).eval()?.len(), x.sum(..).item()?), (3, 3.0));
         let graph = Graph::capture(stream, || {
             for result in [
                 device.synchronize(),
@@ -63,6 +132,10 @@ on_gpu! {
                 x.copy_to_slice(&mut [0.; 3]),
                 x.sum(..).item().map(drop),
                 x.clone().device_ptr_mut().map(drop),
+                (&x + 1.0).eval().map(drop),
+                x.assign(s![1], 5.0),
+                step.call(&x).map(drop),
+                step.iterate(100, &x).map(drop),
             ] {
                 assert_eq!(result, Err(Error::Capturing));
             }

@@ -64,7 +64,10 @@ impl Fault {
         let mut few = self.survive(|| Array::<f32>::zeros(&device, [4]))?;
         self.survive(|| few.scatter_add(0, &picks, 0.5))?;
         assert_eq!(self.survive(|| few.to_vec())?, [0., 0., 0., 1.]);
-        drop(few);
+        let step = self.survive(|| evenkeel::compile(&few, |few| few + 1.0))?;
+        let last = self.survive(|| step.iterate(34, &few))?;
+        assert_eq!(self.survive(|| last.to_vec())?, [34., 34., 34., 35.]);
+        drop((few, step, last));
         self.survive(|| device.trim())?;
 
         // `cust` does not try again when its own allocation or release fails.

@@ -13,7 +13,9 @@ mod simulator;
 mod capture;
 mod contexts;
 mod faults;
+mod mappings;
 mod overlap;
+mod sharing;
 mod traffic;
 #[cfg(feature = "cust")]
 mod with_cust;

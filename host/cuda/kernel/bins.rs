@@ -1,12 +1,12 @@
-//! Kernels that scatter through shared memory, and add the totals to the target in the end.
+//! Kernels that scatter into bins in shared memory, and add the totals to the target in the end.
 
-use super::Writer;
-use crate::cuda::splice::{BEGIN, Value};
-use crate::cuda::wiring::Pack;
+use super::KernelWriter;
+use crate::cuda::emit::Pack;
+use crate::cuda::layout::THREADS;
+use crate::cuda::splice::{BEGIN, PtxValue};
 use crate::plan::{Action, Instruction};
 use evenkeel_ir::DType;
-use evenkeel_kernels::walk::{self, BINS_AT_ONCE, BLOCK, EMPTY};
-use std::mem::offset_of;
+use evenkeel_kernels::walk::{BINS_AT_ONCE, EMPTY};
 
 /// A step's one scatter.
 #[derive(Clone, Copy)]
@@ -19,10 +19,10 @@ struct Scatter {
     wide: DType,
 }
 
-impl Writer<'_> {
-    /// The block has `room` for so many bins, and `start` is the access of the target's old values.
-    pub(super) fn bins(&mut self, room: usize, start: usize) {
-        let code = &self.wiring.recipe.code;
+impl KernelWriter<'_> {
+    /// The block has `capacity` bins, and `start` is the access of the target's old values.
+    pub(super) fn bins(&mut self, capacity: usize, start: usize) {
+        let code = &self.emitter.key.code;
         let scatter = code.iter().find_map(|i| match i.action {
             Action::ScatterAdd(target) => Some(Scatter {
                 target,
@@ -33,101 +33,79 @@ impl Writer<'_> {
             _ => None,
         });
         let scatter = scatter.expect("the step scatters");
-        self.shared = (room + 1) * 8;
+        self.shared_bytes = (capacity + 1) * 8;
         let packs = self.flat(false);
-        self.fill_bins(scatter, &packs);
-        self.empty_bins(scatter, start);
+        self.add_to_bins(scatter, &packs);
+        self.add_bins_to_target(scatter, start);
     }
 
-    fn fill_bins(&mut self, scatter: Scatter, packs: &[Pack]) {
-        let (Scatter { target, wide, .. }, copy) = (scatter, self.handed("begin_copy"));
+    fn add_to_bins(&mut self, scatter: Scatter, packs: &[Pack]) {
+        let (Scatter { target, wide, .. }, copy) = (scatter, self.passed("begin_copy", BEGIN));
+        let (e, tile) = (&mut self.emitter, self.tile);
         let is_store = |i: &Instruction| i.is_sink() && i.action != Action::ScatterAdd(target);
-        let stores = self.wiring.instructions(is_store);
-        let mut columns = vec![None; self.wiring.recipe.code.len()];
-        self.wire(self.tile, packs, &stores, &scatter.operands, &mut columns);
-        let [indices, values] = (scatter.operands)
-            .map(|operand| columns[operand].as_ref().expect("the operands are wired"));
+        let (stores, mut values) = (e.instructions(is_store), vec![None; e.key.code.len()]);
+        e.emit(tile, packs, [&stores, &scatter.operands], &mut values);
+        let [indices, addends] =
+            (scatter.operands).map(|at| values[at].as_ref().expect("the operands are computed"));
 
-        let w = &mut self.wiring;
-        let (base, scale) = (w.base(target), 8 / scatter.stored.size());
-        let kept = w
-            .splicer
-            .run(BEGIN, &format!("keep_none_{wide:?}"), &[], &[]);
-        let [choose, add] = ["choose", "add_to_bin"].map(|name| format!("{name}_{wide:?}"));
-        let mut now = kept.clone();
+        let (base, scale) = (e.base(target), 8 / scatter.stored.size());
+        let names = ["no_hot_bin", "choose_hot_bin", "add_to_bin", "drain"];
+        let [none, choose, add, drain] = names.map(|name| format!("{name}_{wide:?}"));
+        let carried = e.splicer.run(BEGIN, none, &[]);
+        let mut hot = carried.clone();
         for (at, point) in packs.iter().flat_map(|pack| &pack.points).enumerate() {
-            let [address, live] = w.locate(target, point, indices[at], point.live);
-            let bin = w.one("bin", &[address, live, base, scale.into()]);
-            // Sorted indices crowd into another bin at each pack. Each probes another lane.
-            if at % w.recipe.tile.lanes == 0 {
-                let arguments = [now[0], now[1], bin, (at * 5).into()];
-                now = w.splicer.run(self.tile, &choose, &arguments, &[]);
+            let [address, predicate] = e.locate(target, point, [indices[at], point.predicate]);
+            let bin = e.call("bin", &[address, predicate, base, scale.into()]);
+            // Sorted indices crowd into another bin at each pack. Each pack probes another lane.
+            if at % e.key.tile.pack_len == 0 {
+                hot = (e.splicer).run(tile, &choose, &[hot[0], hot[1], bin, (at * 5).into()]);
             }
-            let arguments = [now[0], now[1], bin, values[at], copy];
-            now = w.splicer.run(self.tile, &add, &arguments, &[]);
+            hot = (e.splicer).run(tile, &add, &[hot[0], hot[1], bin, addends[at], copy]);
         }
-        w.splicer.assign(self.tile, &kept, &now);
-        let drain = w.splicer.section();
-        w.splicer.run(drain, &format!("drain_{wide:?}"), &kept, &[]);
-        self.holes.push(("drain", drain, None));
+        e.splicer.assign(tile, &carried, &hot);
+        let section = e.splicer.section();
+        e.splicer.run(section, drain, &carried);
+        self.holes.push(("drain", section, None));
     }
 
-    fn empty_bins(&mut self, scatter: Scatter, start: usize) {
-        let (Scatter { stored, wide, .. }, shared) = (scatter, self.handed("begin_shared"));
-        let w = &mut self.wiring;
-        let mut field = |offset: usize, wide| w.splicer.parameter(offset / 8, wide);
-        let pitch = field(offset_of!(walk::Bins, pitch), false);
-        let copies = field(offset_of!(walk::Bins, copies), false);
-        let totals = field(offset_of!(walk::Bins, totals), true);
-        let (flush, finish) = (w.splicer.section(), w.splicer.section());
-        let bin = w.splicer.register(flush, true);
-        let arguments = [bin, pitch, copies, totals];
-        w.splicer
-            .run(flush, &format!("flush_{wide:?}"), &arguments, &[]);
+    fn add_bins_to_target(&mut self, scatter: Scatter, start: usize) {
+        let (Scatter { stored, wide, .. }, split) = (scatter, self.passed("begin_split", BEGIN));
+        let splicer = &mut self.emitter.splicer;
+        let pitch = splicer.parameter(word!(Bins.pitch), false);
+        let copies = splicer.parameter(word!(Bins.copies), false);
+        let totals = splicer.parameter(word!(Bins.totals), true);
+        let (flush, finish) = (splicer.section(), splicer.section());
+        let bin = splicer.register(flush, true);
+        splicer.run(
+            flush,
+            format!("flush_{wide:?}"),
+            &[bin, pitch, copies, totals],
+        );
         self.holes.push(("flush", flush, Some(bin)));
 
-        let first = self.operand("finish", finish);
-        let (w, size) = (&mut self.wiring, stored.size());
-        let (len, is_shared) = (field!(w, Bins.len), w.one("truncate_32", &[shared]));
-        let load = |turn: u32| {
-            let bin = w.scale(turn as usize, BLOCK as usize, first);
-            let (live, old) = (w.below(bin, len), w.offset_address(start, bin, size));
-            let saved = [
-                w.index("address", &[totals, bin, 8.into()])[0],
-                w.and(live, is_shared),
-            ];
-            let loaded = [
-                w.one("load_8", &saved),
-                w.one(&format!("load_{size}"), &[old, live]),
-            ];
-            loaded.iter().for_each(|&value| w.splicer.force(value));
-            (bin, live, saved, loaded)
+        let first = self.fill("finish", finish);
+        let (e, size) = (&mut self.emitter, stored.size());
+        let (len, is_split) = (e.word(word!(Bins.len)), e.call("truncate_32", &[split]));
+        let load = |index: usize| {
+            let bin = e.mad(index, THREADS, first);
+            let (exists, old) = (e.below(bin, len), e.offset_address(start, bin, size));
+            let address = e.index("address", &[totals, bin, 8.into()]);
+            let global = [address, e.and(exists, is_split)];
+            let total = e.call_now("load_8", &global);
+            let old = e.call_now(format!("load_{size}"), &[old, exists]);
+            (bin, exists, global, total, old)
         };
-        let loads: Vec<_> = (0..BINS_AT_ONCE).map(load).collect();
-        for (bin, live, [address, is_saved], [total, old]) in loads {
-            let arguments = [
-                w.index("low", &[bin])[0],
-                live,
-                pitch,
-                copies,
-                shared,
-                total,
-            ];
-            let total = w
-                .splicer
-                .run(finish, &format!("total_{wide:?}"), &arguments, &[])[0];
-            let old = w.one(&format!("cast_{stored:?}_{wide:?}"), &[old]);
-            let sum = w.one(&format!("add_{wide:?}"), &[old, total]);
-            let sum = w.one(&format!("cast_{wide:?}_{stored:?}"), &[sum]);
-            let result = w.offset_address(scatter.target, bin, size);
-            w.splicer
-                .run(finish, &format!("store_{size}"), &[result, live, sum], &[]);
-            w.splicer.run(
-                finish,
-                "store_8",
-                &[address, is_saved, Value::Literal(EMPTY)],
-                &[],
-            );
+        let loads: Vec<_> = (0..BINS_AT_ONCE as usize).map(load).collect();
+        for (bin, exists, [address, is_global], total, old) in loads {
+            let arguments = [e.index("low", &[bin]), exists, pitch, copies, split, total];
+            let total = e.splicer.run(finish, format!("total_{wide:?}"), &arguments)[0];
+            let old = e.call(format!("cast_{stored:?}_{wide:?}"), &[old]);
+            let sum = e.call(format!("add_{wide:?}"), &[old, total]);
+            let sum = e.call(format!("cast_{wide:?}_{stored:?}"), &[sum]);
+            let result = e.offset_address(scatter.target, bin, size);
+            (e.splicer).run(finish, format!("store_{size}"), &[result, exists, sum]);
+            let reset = [address, is_global, PtxValue::Literal(EMPTY)];
+            e.splicer.run(finish, "store_8", &reset);
         }
     }
 }

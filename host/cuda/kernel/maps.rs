@@ -1,82 +1,64 @@
 //! Kernels that reduce nothing.
 
-use super::{Writer, lone};
-use crate::cuda::layout::{Mode, SECTOR, Touch, WARP, WARPS};
-use crate::cuda::splice::{BEGIN, Value};
-use crate::cuda::wiring::{Cell, Mirror, Pack, Point, Ragged, Wiring};
+use super::KernelWriter;
+use crate::cuda::emit::{Cell, Emitter, Pack, PartialPack, Point, Staging};
+use crate::cuda::layout::{AccessKey, Mode, SECTOR, WARP, WARPS};
+use crate::cuda::splice::{BEGIN, PtxValue, TRUE, ZERO};
 use crate::plan::Instruction;
-use evenkeel_kernels::walk;
-use std::mem::offset_of;
 
-impl Writer<'_> {
+impl KernelWriter<'_> {
     pub(super) fn map(&mut self, packs: &[Pack]) {
-        let sinks = self.wiring.instructions(Instruction::is_sink);
-        self.wire(
-            self.tile,
-            packs,
-            &sinks,
-            &[],
-            &mut vec![None; self.wiring.recipe.code.len()],
-        );
+        let e = &mut self.emitter;
+        let (sinks, len) = (e.instructions(Instruction::is_sink), e.key.code.len());
+        e.emit(self.tile, packs, [&sinks, &[]], &mut vec![None; len]);
     }
 
-    /// The packs of a thread's tile, in the flat walk.
+    /// The packs of a thread's tile, in the flat mapping.
     pub(super) fn flat(&mut self, periodic: bool) -> Vec<Pack> {
-        let (place, turn) = (
-            self.operand("begin", BEGIN),
-            self.operand("tile", self.tile),
-        );
-        let w = &mut self.wiring;
-        let ([points, ..], all, tile) = (w.sizes(), w.recipe.all, w.recipe.tile);
-        let (period, advance) = (field!(w, Flat.period), field!(w, Flat.advance));
+        let (phase, first) = (self.fill("begin", BEGIN), self.fill("tile", self.tile));
+        let e = &mut self.emitter;
+        let ([total, ..], all, tile) = (e.sizes(), e.key.all, e.key.tile);
+        let [period_len, advance] = [word!(Flat.period), word!(Flat.advance)].map(|at| e.word(at));
         let pack = |index: usize| {
-            let turn = w.scale(index, 1, turn);
-            let offset = w.scale(turn, period, place);
-            let lanes = w.points(|w, lane| {
+            let period = e.mad(index, 1, first);
+            let offset = e.mad(period, period_len, phase);
+            let points = e.points(|e, element| {
                 if !periodic {
-                    let position = w.scale(lane, 1, offset);
-                    return w.within(w.point(), all, position, points);
+                    let position = e.mad(element, 1, offset);
+                    return e.within(e.origin(), all, position, total);
                 }
-                let (mut point, position) = (w.point(), w.scale(lane, 1, place));
-                w.place(&mut point, all, position, Value::TRUE);
-                let (outermost, size) = (
-                    w.scale(turn, advance, point.dims[0].0),
-                    w.word(w.words.dim(0)),
-                );
-                w.within(point, 1, outermost, size)
+                let (mut point, position) = (e.origin(), e.mad(element, 1, phase));
+                e.place(&mut point, all, position, TRUE);
+                let outermost = e.mad(period, advance, point.dims[0].0);
+                let size = e.word(e.layout.dim(0));
+                e.within(point, 1, outermost, size)
             });
-            let room = w.room(offset, points, Value::TRUE);
-            let ragged = tile.ragged.then_some(Ragged {
+            let readable = e.remaining(offset, total, TRUE);
+            let partial = PartialPack {
                 offset,
-                room,
-                start: Value::FALSE,
-                end: room,
-            });
-            Pack {
-                points: lanes,
-                ragged,
-                mirror: None,
-            }
+                readable,
+                own: [ZERO, readable],
+            };
+            Pack::new(points, tile.partial.then_some(partial))
         };
         (0..tile.packs).map(pack).collect()
     }
 
     /// Warps take the rows of a rectangle, and for a transposed operand its columns. They rotate each
-    /// such line so that their requests part at a sector's edge, wherever in memory it starts.
-    pub(super) fn tiles(&mut self, down: usize) {
-        let [lane, warp, matrix, row] =
-            ["begin_lane", "begin_warp", "begin_matrix", "begin_row"].map(|name| self.early(name));
-        // The skeleton has no loop, so all is in one section, in the order that it is wired.
-        let column = self.operand("begin", BEGIN);
-        self.holes.push(("tile", self.tile, None));
+    /// such line so that its two requests meet at a sector boundary, wherever in memory it starts.
+    pub(super) fn transpose(&mut self, down: usize) {
+        let holes = ["begin_lane", "begin_warp", "begin_matrix", "begin_row"];
+        let [lane, warp, matrix, row] = holes.map(|name| self.passed_index(name));
+        // The skeleton has no loop, so all is in one section, in the order that it is emitted.
+        let column = self.fill("begin", BEGIN);
         self.tile = BEGIN;
-        let w = &mut self.wiring;
-        let (recipe, mut base) = (w.recipe, w.point());
-        let (last, tile) = (recipe.rank - 1, recipe.tile);
+        let e = &mut self.emitter;
+        let (key, mut base) = (e.key, e.origin());
+        let (last, tile) = (key.rank - 1, key.tile);
         let both = 1 << last | 1 << down;
-        w.place(&mut base, recipe.all & !both, matrix, Value::TRUE);
+        e.place(&mut base, key.all & !both, matrix, TRUE);
 
-        // A row of padding keeps the cells of a column out of one bank.
+        // A row of padding avoids bank conflicts down a column.
         let (height, width) = (tile.packs * WARPS, tile.rows * WARP);
         let rows = Side {
             dim: down,
@@ -90,54 +72,48 @@ impl Writer<'_> {
             len: width,
             pitch: height + 1,
         };
-        let mirrored = |touch: &Touch| touch.mode == Mode::Transposed;
-        let sizes = recipe
-            .accesses
-            .iter()
-            .filter(|touch| mirrored(touch))
-            .map(|touch| touch.size);
-        self.shared = width * columns.pitch * sizes.fold(4, usize::max);
+        let is_staged = |access: &AccessKey| access.mode == Mode::Transposed;
+        let staged = key.accesses.iter().filter(|access| is_staged(access));
+        self.shared_bytes = width * columns.pitch * staged.fold(4, |most, it| it.size.max(most));
 
         let sides = [(false, rows, columns), (true, columns, rows)];
-        let [straight, mirrors] = sides.map(|(transposed, across, along)| {
+        let [own, loaded] = sides.map(|(transposed, across, along)| {
             // Whole sectors of the narrowest operand are whole sectors of any that is laid out alike.
-            let leader = (recipe.accesses.iter().enumerate().rev())
-                .filter(|(_, touch)| mirrored(touch) == transposed && touch.varies & both == both)
-                .min_by_key(|(_, touch)| touch.size);
+            let narrowest = (key.accesses.iter().enumerate().rev())
+                .filter(|(_, it)| is_staged(it) == transposed && it.varies & both == both)
+                .min_by_key(|(_, it)| it.size);
             let lines = across.len / WARPS;
             let element = |index: usize| {
-                let (line, turn) = (index % lines * WARPS, index / lines);
-                let mut position = w.scale(turn, WARP, lane);
-                if let Some((access, &Touch { size, .. })) = leader {
-                    // Lines that are a sector's elements apart start at the same place in one.
-                    let like = w.scale(line % (SECTOR / size), 1, warp);
-                    let first = across.place(w, base.clone(), like);
-                    let first = along.place(w, first, Value::FALSE);
-                    let start = w.address(access, &first, size);
-                    position =
-                        w.index("rotate", &[position, along.len.into(), start, size.into()])[0];
+                let line = index % lines * WARPS;
+                let mut position = e.mad(index / lines, WARP, lane);
+                if let Some((access, &AccessKey { size, .. })) = narrowest {
+                    // Lines that are a sector's elements apart have the same misalignment.
+                    let congruent = e.mad(line % (SECTOR / size), 1, warp);
+                    let first = across.place(e, base.clone(), congruent);
+                    let first = along.place(e, first, ZERO);
+                    let start = e.address(access, &first, size);
+                    position = e.index("rotate", &[position, along.len.into(), start, size.into()]);
                 }
-                let offset = w.scale(line, 1, warp);
-                let point = across.place(w, base.clone(), offset);
-                let cell = w.scale(warp, across.pitch, 0);
+                let offset = e.mad(line, 1, warp);
+                let point = across.place(e, base.clone(), offset);
+                let cell = e.mad(warp, across.pitch, 0);
                 let cell = Cell {
-                    index: w.scale(position, along.pitch, cell),
+                    index: e.mad(position, along.pitch, cell),
                     offset: line * across.pitch,
                 };
-                (along.place(w, point, position), cell)
+                (along.place(e, point, position), cell)
             };
             (0..tile.packs * tile.rows).map(element).collect::<Vec<_>>()
         });
-        let pack = |((point, to), (mirror, from))| Pack {
-            mirror: Some(Mirror {
-                point: mirror,
-                from,
-                to,
+        let pack = |((point, read), (loaded, written))| Pack {
+            staging: Some(Staging {
+                loaded,
+                written,
+                read,
             }),
-            ..lone(point)
+            ..Pack::new(vec![point], None)
         };
-        let packs: Vec<Pack> = straight.into_iter().zip(mirrors).map(pack).collect();
-        self.map(&packs);
+        self.map(&own.into_iter().zip(loaded).map(pack).collect::<Vec<_>>());
     }
 }
 
@@ -145,18 +121,15 @@ impl Writer<'_> {
 #[derive(Clone, Copy)]
 struct Side {
     dim: usize,
-    start: Value,
+    start: PtxValue,
     len: usize,
-    /// Cells of shared memory from one position along it to the next.
+    /// Cells of shared memory from one position along the side to the next.
     pitch: usize,
 }
 
 impl Side {
-    fn place(self, w: &mut Wiring, point: Point, offset: Value) -> Point {
-        let (position, size) = (
-            w.scale(offset, 1, self.start),
-            w.word(w.words.dim(self.dim)),
-        );
-        w.within(point, 1 << self.dim, position, size)
+    fn place(self, e: &mut Emitter, point: Point, offset: PtxValue) -> Point {
+        let (position, size) = (e.mad(offset, 1, self.start), e.word(e.layout.dim(self.dim)));
+        e.within(point, 1 << self.dim, position, size)
     }
 }

@@ -1,10 +1,10 @@
-//! Writes the PTX of a recipe: where each class of walk puts a thread's elements, and what it does
-//! with them.
+//! Writes a kernel's PTX from its key: where each thread mapping puts a thread's elements, and what
+//! fills the holes of its skeleton.
 
-/// A field of a skeleton's parameters, as an index.
-macro_rules! field {
-    ($wiring:expr, $walk:ident.$field:ident) => {
-        $wiring.word(offset_of!(walk::$walk, $field) / 8)
+/// The word of a field in a skeleton's parameters.
+macro_rules! word {
+    ($skeleton:ident.$field:ident) => {
+        std::mem::offset_of!(evenkeel_kernels::walk::$skeleton, $field) / 8
     };
 }
 
@@ -12,181 +12,152 @@ mod bins;
 mod maps;
 mod reductions;
 
-use super::layout::{Class, RESIDENT_THREADS, Recipe, Tile};
-use super::parameters::Words;
-use super::splice::{BEGIN, Filling, Section, Splicer, Value};
-use super::wiring::{Column, Pack, Point, Wiring};
+use super::emit::{Emitter, Pack, Point, TileValues};
+use super::layout::{KernelKey, Mapping};
+use super::parameters::ParameterLayout;
+use super::splice::{BEGIN, HoleCode, PtxValue, Section, Splicer, TRUE, ZERO};
 use crate::plan::{DimSet, Instruction};
-use evenkeel_kernels::walk::BLOCK;
 
-pub(super) struct Source {
-    pub entry: String,
-    pub ptx: String,
-    /// The bytes of the states that its skeleton merges at once.
-    pub state_bytes: usize,
-}
-
-struct Writer<'a> {
-    wiring: Wiring<'a>,
+struct KernelWriter<'a> {
+    emitter: Emitter<'a>,
+    /// The body of the skeleton's loop.
     tile: Section,
-    holes: Vec<Filling>,
-    /// The bytes of shared memory, and of the states that the skeleton merges.
-    shared: usize,
-    state_bytes: usize,
+    holes: Vec<HoleCode>,
+    shared_bytes: usize,
 }
 
-pub(super) fn source(recipe: &Recipe, takes_turn: bool) -> Source {
-    let (skeleton, threads) = match recipe.class {
-        Class::Flat { .. } => ("flat", BLOCK),
-        Class::Bins { .. } => ("bins", BLOCK),
-        Class::Tiles { .. } => ("tiles", BLOCK),
-        Class::Rows { resident: true, .. } => ("resident", RESIDENT_THREADS as u32),
-        Class::Rows { .. } => ("rows", BLOCK),
-        Class::Columns { .. } => ("columns", BLOCK),
+/// The name of a kernel, and its module. One that `overlaps` uses programmatic dependent launch.
+pub(super) fn source(key: &KernelKey, overlaps: bool) -> [String; 2] {
+    let skeleton = match key.mapping {
+        Mapping::Flat { .. } => "flat",
+        Mapping::Bins { .. } => "bins",
+        Mapping::Transpose { .. } => "transpose",
+        Mapping::Rows { resident: true, .. } => "resident",
+        Mapping::Rows { .. } => "rows",
+        Mapping::Columns { .. } => "columns",
     };
-    let (entry, words) = (format!("{skeleton}_{}", recipe.bits), Words::of(recipe));
-    let mut splicer = Splicer::new(entry.clone(), takes_turn);
-    let tile = splicer.section();
-    let mut writer = Writer {
-        wiring: Wiring {
-            recipe,
-            words,
+    let (entry, layout) = (
+        format!("{skeleton}_{}", key.index_bits),
+        ParameterLayout::of(key),
+    );
+    let mut splicer = Splicer::new(entry.clone(), overlaps);
+    let mut writer = KernelWriter {
+        tile: splicer.section(),
+        emitter: Emitter {
+            key,
+            layout,
             splicer,
         },
-        tile,
         holes: Vec::new(),
-        shared: 0,
-        state_bytes: 0,
+        shared_bytes: 0,
     };
-    match recipe.class {
-        Class::Flat { periodic } => {
+    match key.mapping {
+        Mapping::Flat { periodic } => {
             let packs = writer.flat(periodic);
             writer.map(&packs);
         }
-        Class::Bins { room, start } => writer.bins(room, start),
-        Class::Tiles { down } => writer.tiles(down),
-        Class::Rows {
-            resident, shifted, ..
-        } => writer.rows(resident, shifted),
-        Class::Columns { shifted } => writer.columns(shifted),
+        Mapping::Bins { capacity, start } => writer.bins(capacity, start),
+        Mapping::Transpose { down } => writer.transpose(down),
+        Mapping::Rows {
+            resident,
+            prefetches,
+            peeled,
+            ..
+        } => writer.rows(resident, prefetches, peeled),
+        Mapping::Columns { peeled } => writer.columns(peeled),
     }
-    let ptx = writer.wiring.splicer.finish(
-        &writer.holes,
-        words.len,
-        writer.shared,
-        threads,
-        recipe.tile.lanes * recipe.tile.packs * recipe.tile.rows,
-    );
-    Source {
-        entry,
-        ptx,
-        state_bytes: writer.state_bytes,
-    }
+    let (splicer, shared_bytes) = (writer.emitter.splicer, writer.shared_bytes);
+    let module = splicer.finish(&writer.holes, layout.len, shared_bytes, key.max_threads);
+    let elements = key.tile.pack_len * key.tile.packs * key.tile.rows;
+    let ptx = format!("// A thread takes {elements} elements at a time.\n{module}");
+    [entry, ptx]
 }
 
-impl Wiring<'_> {
-    /// A point that is not placed yet.
-    fn point(&self) -> Point {
+impl Emitter<'_> {
+    /// The first point of the iteration space.
+    fn origin(&self) -> Point {
         Point {
-            dims: vec![(Value::FALSE, Value::TRUE); self.recipe.rank],
-            live: Value::TRUE,
+            dims: vec![(ZERO, TRUE); self.key.rank],
+            predicate: TRUE,
         }
     }
 
-    /// The points of a pack, from a way to place any of its lanes.
+    /// The points of a pack, from a way to place any of its elements.
     fn points(&mut self, mut place: impl FnMut(&mut Self, usize) -> Point) -> Vec<Point> {
-        let Tile { lanes, ragged, .. } = self.recipe.tile;
-        let mut points = vec![place(self, 0)];
-        for lane in 1..lanes {
-            let mut point = if ragged {
-                place(self, lane)
-            } else {
-                points[0].clone()
-            };
-            if let Some((along, _)) = point.dims.last_mut().filter(|_| !ragged) {
-                *along = self.scale(lane, 1, *along);
+        let (tile, first) = (self.key.tile, place(self, 0));
+        let next = |element: usize| {
+            if tile.partial {
+                return place(self, element);
             }
-            points.push(point);
-        }
-        points
+            let mut point = first.clone();
+            let along = &mut point.dims[self.key.rank - 1].0;
+            *along = self.mad(element, 1, *along);
+            point
+        };
+        let rest = (1..tile.pack_len).map(next);
+        std::iter::once(first.clone()).chain(rest).collect()
     }
 
-    /// Places a point at a position among `size`, along some dimensions.
-    fn within(&mut self, mut point: Point, dims: DimSet, position: Value, size: Value) -> Point {
-        let live = self.below(position, size);
-        self.place(&mut point, dims, position, live);
+    /// Moves a point to a position along some dimensions, which is in bounds if below `size`.
+    fn within(&mut self, mut point: Point, dims: DimSet, at: PtxValue, size: PtxValue) -> Point {
+        let predicate = self.below(at, size);
+        self.place(&mut point, dims, at, predicate);
         point
     }
 
-    fn room(&mut self, start: Value, end: Value, live: Value) -> Value {
-        self.index("room", &[start, end, live])[0]
+    /// `end - start` as an `i32`, which may saturate beyond a pack's length, or 0 unless `predicate`.
+    fn remaining(&mut self, start: PtxValue, end: PtxValue, predicate: PtxValue) -> PtxValue {
+        self.index("remaining", &[start, end, predicate])
     }
 
-    /// The numbers of points, of results, and of items in each.
-    fn sizes(&mut self) -> [Value; 3] {
-        [0, 1, 2].map(|index| self.word(self.words.sizes + index))
+    /// The numbers of points, of results, and of elements in each result.
+    fn sizes(&mut self) -> [PtxValue; 3] {
+        [0, 1, 2].map(|index| self.word(self.layout.sizes + index))
     }
 
     fn instructions(&self, chosen: impl Fn(&Instruction) -> bool) -> Vec<usize> {
-        (0..self.recipe.code.len())
-            .filter(|&index| chosen(&self.recipe.code[index]))
-            .collect()
+        let code = &self.key.code;
+        (0..code.len()).filter(|&at| chosen(&code[at])).collect()
+    }
+
+    /// Emits `sinks`, and what they and `roots` need. Every reduction that they use is in `values`.
+    fn emit(
+        &mut self,
+        section: Section,
+        packs: &[Pack],
+        [sinks, roots]: [&[usize]; 2],
+        values: &mut [Option<TileValues>],
+    ) {
+        let code = &self.key.code;
+        let roots = sinks.iter().flat_map(|&sink| &code[sink].args).chain(roots);
+        self.compute(section, packs, roots.copied(), values, |_, _, _| {
+            unreachable!("every reduction has its values")
+        });
+        for &sink in sinks {
+            self.sink(section, &code[sink], packs, values, TRUE);
+        }
     }
 }
 
-fn lone(point: Point) -> Pack {
-    Pack {
-        points: vec![point],
-        ragged: None,
-        mirror: None,
-    }
-}
-
-impl Writer<'_> {
-    /// Fills a hole with a section, and gives the index that the hole is handed.
-    fn operand(&mut self, name: &'static str, section: Section) -> Value {
-        let register = self.wiring.splicer.register(section, true);
+impl KernelWriter<'_> {
+    /// Fills a hole with a section, and gives the index that the skeleton passes to it.
+    fn fill(&mut self, name: &'static str, section: Section) -> PtxValue {
+        let register = self.emitter.splicer.register(section, true);
         self.holes.push((name, section, Some(register)));
-        self.wiring.index("truncate", &[register])[0]
+        self.emitter.index("truncate", &[register])
     }
 
-    /// The 64 bits handed to a hole that has no code, before `begin`.
-    fn handed(&mut self, name: &'static str) -> Value {
-        let splicer = &mut self.wiring.splicer;
-        let register = splicer.register(BEGIN, true);
+    /// The 64 bits that the skeleton passes to a hole with no code, which comes before `section`.
+    fn passed(&mut self, name: &'static str, section: Section) -> PtxValue {
+        let splicer = &mut self.emitter.splicer;
+        let register = splicer.register(section, true);
         self.holes.push((name, splicer.section(), Some(register)));
         register
     }
 
-    /// The same, as an index.
-    fn early(&mut self, name: &'static str) -> Value {
-        let register = self.handed(name);
-        self.wiring.index("truncate", &[register])[0]
-    }
-
-    /// Wires the chosen sinks, and what they and `roots` need.
-    fn wire(
-        &mut self,
-        section: Section,
-        packs: &[Pack],
-        sinks: &[usize],
-        roots: &[usize],
-        columns: &mut [Option<Column>],
-    ) {
-        let code = &self.wiring.recipe.code;
-        let roots: Vec<usize> = sinks
-            .iter()
-            .flat_map(|&sink| &code[sink].args)
-            .chain(roots)
-            .copied()
-            .collect();
-        self.wiring
-            .compute(section, packs, &roots, columns, |_, _, _| {
-                unreachable!("every reduction has its column")
-            });
-        sinks.iter().for_each(|&sink| {
-            self.wiring
-                .sink(section, &code[sink], packs, columns, Value::TRUE)
-        });
+    /// The index passed to such a hole before `begin`.
+    fn passed_index(&mut self, name: &'static str) -> PtxValue {
+        let register = self.passed(name, BEGIN);
+        self.emitter.index("truncate", &[register])
     }
 }

@@ -1,121 +1,108 @@
-//! The walks for steps that reduce nothing.
+//! The mappings of steps that reduce nothing.
 
 use super::{BINS, SECTOR, THREADS, WARP, WARPS};
-use super::{Chooser, Class, Geometry, Tile, floor_power_of_two, geometry, of_blocks};
+use super::{
+    Grid, Mapper, Mapping, OperandLayout, Tile, floor_power_of_two, grid, of_blocks, pack_len,
+};
 use crate::plan::{Access, Action};
 use evenkeel_kernels::walk;
 
-/// The side of a block's rectangle, for a transposed operand. A run of so many 4-byte elements, from
-/// any address, touches 1.11 times the sectors that it fills.
+/// The side of the square that a block transposes. A run of so many 4-byte elements, from any
+/// address, touches 1.11 times the sectors that it fills.
 const SIDE: usize = 2 * WARP;
-/// The room for bins that serves most targets, and lets six blocks share a multiprocessor.
+/// A number of bins that serves most targets, and lets six blocks share a multiprocessor.
 const FEW_BINS: usize = 4224;
 
-impl Chooser<'_> {
+/// Whether an access is contiguous along `down`, and strided along the last dimension.
+pub(super) fn is_transposed(access: &Access, down: usize) -> bool {
+    access.strides[down] == 1 && access.strides.last().is_some_and(|stride| stride.abs() > 1)
+}
+
+impl Mapper<'_> {
     fn scatters(&self) -> bool {
         let mut code = self.step.code.iter();
         code.any(|i| matches!(i.action, Action::ScatterAdd(_)))
     }
 
-    pub(super) fn crosses(&self, access: &Access, down: usize) -> bool {
-        access.strides[down] == 1 && access.strides.last().is_some_and(|stride| stride.abs() > 1)
-    }
-
     /// A dimension that a map's operand is contiguous along, if its output is along another.
-    pub(super) fn crossing(&self) -> Option<usize> {
+    pub(super) fn transposed_dim(&self) -> Option<usize> {
         let step = self.step;
-        let loads = step.code.iter().filter_map(|i| {
-            if let Action::Load(access) = i.action {
-                Some(&step.accesses[access])
-            } else {
-                None
-            }
-        });
-        let long = |dim: &usize| step.dims[*dim] >= WARP / 2;
-        let plain = step.reduced == 0 && !self.scatters();
-        step.each(step.all())
-            .next_back()
-            .filter(|last| plain && long(last))?;
-        step.each(step.all())
-            .filter(long)
-            .find(|&down| loads.clone().any(|access| self.crosses(access, down)))
+        let is_long = |size: usize| size >= WARP / 2;
+        if step.reduced != 0 || self.scatters() || !is_long(*step.dims.last()?) {
+            return None;
+        }
+        (0..step.dims.len()).find(|&down| {
+            let transposes = |action| matches!(action, Action::Load(access) if is_transposed(&step.accesses[access], down));
+            is_long(step.dims[down]) && step.code.iter().any(|i| transposes(i.action))
+        })
     }
 
-    pub(super) fn tiles(&self, down: usize) -> (Class, Tile, Geometry) {
+    pub(super) fn transpose(&self, operand: OperandLayout, down: usize) -> (Mapping, Tile, Grid) {
         let (step, last) = (self.step, self.step.dims.len() - 1);
         // A heavy program has no registers for a whole square.
-        let light = self.elements(self.tuning.map_elements) >= 8;
-        let height = if light && step.dims[down] > WARP {
-            SIDE
-        } else {
-            WARP
+        let is_light = self.tile_len(self.tuning.map_elements, operand) >= 8;
+        let height = match is_light && step.dims[down] > WARP {
+            true => SIDE,
+            false => WARP,
         };
-        let (across, rows) = (
-            step.dims[last].div_ceil(SIDE),
-            step.dims[down].div_ceil(height),
-        );
-        let matrices = step.size(step.all() & !(1 << last | 1 << down));
-        let walk = walk::Tiles {
-            across: of_blocks(across),
-            down: of_blocks(rows),
+        let blocks_across = step.dims[last].div_ceil(SIDE);
+        let blocks_down = step.dims[down].div_ceil(height);
+        let blocks = blocks_across * blocks_down * step.size(step.all() & !(1 << last | 1 << down));
+        let parameters = walk::Transpose {
+            across: of_blocks(blocks_across),
+            down: of_blocks(blocks_down),
             width: SIDE as u64,
             height: height as u64,
         };
         let tile = Tile {
-            lanes: 1,
-            ragged: false,
+            pack_len: 1,
+            partial: false,
             packs: height / WARPS,
             rows: SIDE / WARP,
+            in_flight: height * SIDE / THREADS,
         };
-        (
-            Class::Tiles { down },
-            tile,
-            geometry(across * rows * matrices, THREADS, walk),
-        )
+        let grid = grid(blocks, THREADS, parameters);
+        (Mapping::Transpose { down }, tile, grid)
     }
 
-    pub(super) fn flat(&self) -> (Class, Tile, Geometry) {
+    pub(super) fn flat(&self, operand: OperandLayout) -> (Mapping, Tile, Grid) {
         let (step, all) = (self.step, self.step.all());
-        let elements = self.elements(self.tuning.map_elements);
-        let (lanes, ragged) = Some(self.packing(all, elements, true))
-            .filter(|&(lanes, _)| {
-                self.moving(all)
-                    .all(|access| self.is_aligned(access, lanes))
-            })
-            .unwrap_or((1, false));
-        let packs = if step.dims.is_empty() {
-            1
-        } else {
-            (elements / lanes).min(if self.scatters() { 4 } else { 8 })
+        let tile_len = self.tile_len(self.tuning.map_elements, operand);
+        let last = step.dims.last().map_or(1, |&size| size);
+        let pack_len = Some(pack_len(operand, tile_len, last, true))
+            .filter(|&len| self.streams().all(|access| self.is_aligned(access, len)))
+            .unwrap_or(1);
+        let packs = match step.dims.len() {
+            0 => 1,
+            _ => (tile_len / pack_len).min(if self.scatters() { 4 } else { 8 }),
         };
-        let (points, inner, block) = (step.size(all), step.size(all & !1), THREADS * lanes);
+        let (points, inner, block) = (step.size(all), step.size(all & !1), THREADS * pack_len);
 
-        // The shortest period of whole rows that is also whole sectors, then a few blocks of those.
-        // Those of the narrowest operand, if there are rows enough, or else of the widest.
+        // The period is a few blocks of whole rows that are also whole sectors: of the narrowest
+        // operand if there are rows enough, or else of the widest.
         let period_for = |sector: usize| {
             let base = inner.saturating_mul(sector >> inner.trailing_zeros().min(sector.ilog2()));
             base * (4 * block / base).max(1)
         };
-        let widest = (2 * lanes).max(8);
-        let sectors = self.moving(all).map(|access| SECTOR / access.dtype.size());
+        let widest = (2 * pack_len).max(8);
+        let sectors = self.streams().map(|access| SECTOR / access.dtype.size());
         let period = [sectors.fold(widest, usize::max), widest]
             .map(period_for)
             .into_iter()
             .find(|period| step.dims.len() > 1 && !self.scatters() && points / period >= packs);
         let (periodic, period) = (period.is_some(), period.unwrap_or(block));
         let (across, periods) = (period.div_ceil(block), points.div_ceil(period));
-        let spare = across * periods / packs / (8 * self.multiprocessors);
-        let turns = match step.scatter_start {
-            Some(_) => {
-                (periods.div_ceil(packs)).div_ceil(self.multiprocessors * self.tuning.bin_blocks)
-            }
-            None if periodic => spare.clamp(1, self.tuning.broadcast_turns),
+        let waves = across * periods / packs / (8 * self.multiprocessors);
+        let bin_blocks = self.multiprocessors * self.tuning.bin_blocks;
+        let iterations = match step.scatter_start {
+            Some(_) => periods.div_ceil(packs).div_ceil(bin_blocks),
+            None if periodic => waves.clamp(1, self.tuning.broadcast_iterations),
             None => 1,
         };
-        let per_block = packs * turns;
-        let walk = walk::Flat {
+        let per_block = packs * iterations;
+        let flat = walk::Flat {
             across: of_blocks(across),
-            lanes: lanes as u64,
+            pack_len: pack_len as u64,
             period: period as u64,
             periods: periods as u64,
             per_block: per_block as u64,
@@ -123,43 +110,32 @@ impl Chooser<'_> {
             advance: (period / inner) as u64,
         };
         let tile = Tile {
-            lanes,
-            ragged,
+            pack_len,
+            partial: self.is_partial(pack_len),
             packs,
             rows: 1,
+            in_flight: packs,
         };
         let blocks = across * periods.div_ceil(per_block);
-        match step.scatter_start {
-            Some(start) => {
-                let (room, walk) = self.bins(walk, (per_block * period).min(points));
-                (
-                    Class::Bins { room, start },
-                    tile,
-                    geometry(blocks, THREADS, walk),
-                )
-            }
-            None => (
-                Class::Flat { periodic },
-                tile,
-                geometry(blocks, THREADS, walk),
-            ),
-        }
-    }
+        let Some(start) = step.scatter_start else {
+            let grid = grid(blocks, THREADS, flat);
+            return (Mapping::Flat { periodic }, tile, grid);
+        };
 
-    /// The room for bins and their walk, for blocks that take so many items each.
-    fn bins(&self, flat: walk::Flat, items: usize) -> (usize, walk::Bins) {
         // An odd pitch puts a bin's copies in different banks.
-        let (len, pitch) = (self.step.scatter_len, self.step.scatter_len | 1);
-        let room = if pitch <= FEW_BINS { FEW_BINS } else { BINS };
-        let copies = (room / pitch).min(items / (len * self.tuning.bin_items));
-        let walk = walk::Bins {
+        let (len, pitch) = (step.scatter_len, step.scatter_len | 1);
+        let capacity = if pitch <= FEW_BINS { FEW_BINS } else { BINS };
+        let updates = (per_block * period).min(points);
+        let copies = (capacity / pitch).min(updates / (len * self.tuning.bin_items));
+        let bins = walk::Bins {
             flat,
             len: len as u64,
             copies: floor_power_of_two(copies).min(WARP) as u64,
             pitch: pitch as u64,
             totals: self.totals,
-            ticket: self.partials.tickets,
+            ticket: self.tickets,
         };
-        (room, walk)
+        let grid = grid(blocks, THREADS, bins);
+        (Mapping::Bins { capacity, start }, tile, grid)
     }
 }

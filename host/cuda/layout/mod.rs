@@ -1,127 +1,132 @@
-//! Chooses how threads walk a step: the class of its layout, and the launch's geometry.
+//! Maps a step to threads: chooses its kernel's key, and the grid that launches it.
 
 mod maps;
 mod reductions;
 
 use super::tuning::Tuning;
-use crate::plan::PACK_BYTES;
-use crate::plan::{Access, Action, DimSet, Instruction, Step};
-use evenkeel_kernels::walk::{self, BLOCK, Divisor, Partials};
+use crate::Result;
+use crate::plan::{Access, Action, DimSet, Instruction, PACK_BYTES, Step};
+use evenkeel_kernels::walk::{self, BLOCK, Divisor};
+use std::sync::Arc;
 
-const THREADS: usize = BLOCK as usize;
+pub(super) const THREADS: usize = BLOCK as usize;
 pub(super) const WARP: usize = 32;
 /// The warps in a block.
 pub(super) const WARPS: usize = THREADS / WARP;
 pub(super) const SECTOR: usize = walk::SECTOR as usize;
-/// The most threads that hold a row in their registers.
-pub(super) const RESIDENT_THREADS: usize = 512;
 /// The most bytes of shared memory in a block.
 const SHARED_BYTES: usize = 48 << 10;
-/// The most bins in that, whose first word is not one.
+/// The most bins in shared memory, whose first word is not a bin.
 pub(super) const BINS: usize = SHARED_BYTES / 8 - 1;
-/// The most bytes that a reducer's state takes in memory.
-const STATE_BYTES: usize = 24;
-/// The room that a device has for partial results, and its number of tickets.
-pub(super) const PARTIAL_BYTES: usize = 4 << 20;
-pub(super) const TICKETS: usize = 8192;
+/// The counters that tell which of the blocks that share a result is the last to finish.
+pub(super) const TICKETS: usize = 16384;
 
-/// All that a kernel's text depends on. It holds no size and no scalar.
+/// All that a kernel's PTX depends on. It holds no size and no scalar.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Recipe {
-    pub code: Vec<Instruction>,
+pub(super) struct KernelKey {
+    pub code: Arc<[Instruction]>,
     pub rank: usize,
     pub all: DimSet,
     pub reduced: DimSet,
-    pub accesses: Vec<Touch>,
+    pub accesses: Vec<AccessKey>,
     pub params: usize,
-    /// Bits of index arithmetic.
-    pub bits: u32,
-    pub class: Class,
+    pub index_bits: u32,
+    /// The launch bound.
+    pub max_threads: usize,
+    pub mapping: Mapping,
     pub tile: Tile,
 }
 
+/// How threads map to the iteration space. Each mapping has a skeleton.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Class {
-    /// If `periodic`, a thread keeps its place in all but the outermost dimension.
-    Flat {
-        periodic: bool,
-    },
-    /// A flat scatter through shared memory, which has room for so many bins. `start` is the access
-    /// of the target's old values.
-    Bins {
-        room: usize,
-        start: usize,
-    },
-    /// Rectangles of the last dimension and this one.
-    Tiles {
-        down: usize,
-    },
-    /// If `shifted`, packs are aligned in the whole array, rather than in each row. One that
-    /// `prefetches` asks the cache for a later block's rows.
+pub(super) enum Mapping {
+    /// If `periodic`, a thread keeps its position in all but the outermost dimension.
+    Flat { periodic: bool },
+    /// A flat scatter through up to `capacity` bins in shared memory. `start` is the access of the
+    /// target's old values.
+    Bins { capacity: usize, start: usize },
+    /// A transpose through shared memory, of the last dimension and `down`.
+    Transpose { down: usize },
+    /// A group of threads reduces each row, `batch` elements a thread at a time. A `resident` row
+    /// stays in registers. Rows that are `peeled` for alignment start inside a pack.
     Rows {
         resident: bool,
         prefetches: bool,
-        shifted: bool,
+        peeled: bool,
+        batch: usize,
     },
-    Columns {
-        shifted: bool,
-    },
+    /// A block reduces adjacent columns.
+    Columns { peeled: bool },
 }
 
-/// A thread's work for one turn of its loop.
+/// A thread's work in one iteration of its loop.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Tile {
-    /// Elements in a pack.
-    pub lanes: usize,
+    /// Elements in a pack, the vector that one instruction loads or stores.
+    pub pack_len: usize,
     /// Whether a pack can cross the end of the last dimension.
-    pub ragged: bool,
+    pub partial: bool,
     /// Packs in each row.
     pub packs: usize,
     pub rows: usize,
+    /// The most packs whose loads are in flight together.
+    pub in_flight: usize,
 }
 
-/// How a kernel makes an access.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Touch {
+pub(super) struct AccessKey {
     pub size: usize,
     pub varies: DimSet,
     pub mode: Mode,
 }
 
+/// How a kernel makes an access.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Mode {
     Element,
-    /// So many lanes at a time: a whole pack, or part of one if its elements are wide.
+    /// So many elements at a time: a whole pack, or part of one if the elements are wide.
     Pack(usize),
-    /// A ragged pack's first and last lanes, as it spans two rows at most and each has one value.
+    /// A partial pack's first and last elements, as it spans two rows at most and each has one value.
     Ends,
-    /// Read along the other side of a rectangle.
+    /// Read along the other dimension of a transpose.
     Transposed,
 }
 
-pub(super) struct Geometry {
+/// How the arrays that a step streams lie in memory. The fields are those of [`Step::operand`].
+#[derive(Clone, Copy)]
+struct OperandLayout {
+    element_bytes: usize,
+    unit_stride: bool,
+    dense: bool,
+}
+
+pub(super) struct Grid {
     pub blocks: usize,
     pub threads: usize,
     /// The skeleton's parameters.
-    pub walk: Vec<u64>,
+    pub words: Vec<u64>,
 }
 
-/// What a walk is chosen from.
-pub(super) struct Chooser<'a> {
+/// What a mapping is chosen from.
+pub(super) struct Mapper<'a> {
     pub step: &'a Step,
     pub aligned: &'a dyn Fn(usize) -> bool,
     pub tuning: &'a Tuning,
     pub multiprocessors: usize,
-    pub partials: Partials,
-    /// The address of the totals that the blocks of a scatter share.
+    /// The bytes of one result's accumulators, over all the step's reductions.
+    pub accumulator_bytes: usize,
+    /// The addresses of the tickets, and of the totals that the blocks of a scatter share.
+    pub tickets: u64,
     pub totals: u64,
+    /// Gives the address of so many bytes for blocks' partial results.
+    pub scratch: &'a dyn Fn(usize) -> Result<usize>,
 }
 
-fn geometry(blocks: usize, threads: usize, walk: impl bytemuck::Pod) -> Geometry {
-    Geometry {
+fn grid(blocks: usize, threads: usize, parameters: impl bytemuck::Pod) -> Grid {
+    Grid {
         blocks,
         threads,
-        walk: bytemuck::cast_slice(&[walk]).to_vec(),
+        words: bytemuck::cast_slice(&[parameters]).to_vec(),
     }
 }
 
@@ -134,171 +139,167 @@ fn floor_power_of_two(number: usize) -> usize {
     1 << number.max(1).ilog2()
 }
 
-impl Chooser<'_> {
-    pub fn choose(&self) -> (Recipe, Geometry) {
+/// Elements in the tile of a light program, from the tuning's `base`: twice as many if they are narrow.
+fn light_tile_len(base: usize, operand: OperandLayout) -> usize {
+    let narrow = matches!(operand.element_bytes, 1 | 2);
+    (base << usize::from(narrow)).min(32)
+}
+
+/// The elements in a pack of an operand, up to `most`. Packs must divide each contiguous `run`,
+/// unless the operand is dense and they may cross from one run to the next.
+///
+/// It does not look at addresses, so that an array's offset cannot change a reduction's bits.
+fn pack_len(operand: OperandLayout, most: usize, run: usize, may_cross: bool) -> usize {
+    let len = (PACK_BYTES.checked_div(operand.element_bytes)).map_or(1, |len| len.min(most));
+    let fits = operand.dense && may_cross || operand.unit_stride && run.is_multiple_of(len);
+    if fits { len } else { 1 }
+}
+
+/// Whether each row of an access is contiguous, and starts a whole number of packs from the first.
+fn has_whole_packs(access: &Access, pack_len: usize) -> bool {
+    let divides = |stride: &isize| stride % pack_len as isize == 0;
+    matches!(access.strides.split_last(), Some((1, outer)) if outer.iter().all(divides))
+        && divides(&access.jump)
+}
+
+impl Mapper<'_> {
+    pub fn choose(&self) -> Result<(KernelKey, Grid)> {
         let step = self.step;
-        let (class, tile, geometry) = match self.crossing() {
-            Some(down) => self.tiles(down),
-            None if step.reduced == 0 => self.flat(),
-            None if self.is_columns() => self.columns(),
-            None => self.rows(),
+        let operand = self.operand();
+        let (mapping, tile, grid) = match self.transposed_dim() {
+            Some(down) => self.transpose(operand, down),
+            None if step.reduced == 0 => self.flat(operand),
+            None if self.is_columns(operand) => self.columns(operand)?,
+            None => self.rows(operand)?,
         };
-        let packed = match class {
-            Class::Rows { shifted: false, .. } => step.reduced,
-            _ => step.all(),
+        let access_key = |(index, access): (usize, &Access)| AccessKey {
+            size: access.dtype.size(),
+            varies: access.varies(),
+            mode: self.mode(index, mapping, tile),
         };
-        let touch = |access: &Access| {
-            let lanes = if tile.ragged {
-                tile.lanes
-            } else {
-                tile.lanes.min(PACK_BYTES / access.dtype.size())
-            };
-            let fits = if tile.ragged {
-                self.step.is_flat(access, packed)
-            } else {
-                self.is_even(access, lanes)
-            };
-            let per_row = access.varies() != 0
-                && access.strides.last() == Some(&0)
-                && step.dims.last() >= Some(&lanes);
-            let mode = match class {
-                Class::Tiles { down } if self.crosses(access, down) => Mode::Transposed,
-                Class::Flat { periodic: true } if tile.ragged && per_row => Mode::Ends,
-                _ if lanes > 1 && fits && self.is_aligned(access, lanes) => Mode::Pack(lanes),
-                _ => Mode::Element,
-            };
-            Touch {
-                size: access.dtype.size(),
-                varies: access.varies(),
-                mode,
-            }
+        let key = KernelKey {
+            code: step.code.clone(),
+            rank: step.dims.len(),
+            all: step.all(),
+            reduced: step.reduced,
+            accesses: step.accesses.iter().enumerate().map(access_key).collect(),
+            params: step.params.len(),
+            index_bits: self.index_bits(),
+            max_threads: grid.threads.next_multiple_of(4 * WARP).max(THREADS),
+            mapping,
+            tile,
         };
-        let (code, accesses) = (
-            step.code.to_vec(),
-            step.accesses.iter().map(touch).collect(),
-        );
-        let (rank, reduced, params) = (step.dims.len(), step.reduced, step.params.len());
-        (
-            Recipe {
-                code,
-                rank,
-                all: step.all(),
-                reduced,
-                accesses,
-                params,
-                bits: self.bits(),
-                class,
-                tile,
-            },
-            geometry,
-        )
+        Ok((key, grid))
     }
 
-    /// 32 if every position and offset fits, with room for the threads that overshoot.
-    fn bits(&self) -> u32 {
+    fn mode(&self, index: usize, mapping: Mapping, tile: Tile) -> Mode {
+        let (step, access) = (self.step, &self.step.accesses[index]);
+        let len = match tile.partial {
+            true => tile.pack_len,
+            false => tile.pack_len.min(PACK_BYTES / access.dtype.size()),
+        };
+        // A partial pack is addressed by its offset in a flat array.
+        let is_packed = match mapping {
+            _ if !tile.partial => has_whole_packs(access, len),
+            Mapping::Rows { peeled: false, .. } => step.is_flat(access, step.reduced),
+            Mapping::Columns { .. } => {
+                let is_stored = step.code.iter().any(|i| i.action == Action::Store(index));
+                self.reduces_leading_dims() && !is_stored && step.is_flat(access, step.all())
+            }
+            _ => step.is_flat(access, step.all()),
+        };
+        let is_per_row = access.varies() != 0
+            && access.strides.last() == Some(&0)
+            && step.dims.last() >= Some(&len);
+        match mapping {
+            Mapping::Transpose { down } if maps::is_transposed(access, down) => Mode::Transposed,
+            Mapping::Flat { periodic: true } if tile.partial && is_per_row => Mode::Ends,
+            _ if len > 1 && is_packed && self.is_aligned(access, len) => Mode::Pack(len),
+            _ => Mode::Element,
+        }
+    }
+
+    /// 32 if every position and offset fits, with a margin for the threads that overshoot.
+    fn index_bits(&self) -> u32 {
         let step = self.step;
         let span = |access: &Access| -> usize {
-            access
-                .strides
-                .iter()
-                .zip(&step.dims)
-                .map(|(stride, size)| stride.unsigned_abs() * (size - 1))
-                .sum()
+            let along = |(stride, size): (&isize, &usize)| stride.unsigned_abs() * (size - 1);
+            access.strides.iter().zip(&step.dims).map(along).sum()
         };
         let small = step.size(step.all()) < 1 << 30
             && step.accesses.iter().all(|access| span(access) < 1 << 31);
-        if small {
-            self.tuning.index_bits as u32
-        } else {
-            64
+        match small {
+            true => self.tuning.index_bits as u32,
+            false => 64,
         }
     }
 
     pub fn divisor(&self, value: usize) -> Divisor {
-        Divisor::new(value as u64, self.bits())
+        Divisor::new(value as u64, self.index_bits())
     }
 
-    /// The loads and stores that move along exactly these dimensions.
-    fn moving(&self, dims: DimSet) -> impl Iterator<Item = &Access> + Clone {
-        let direct = |instruction: &Instruction| match instruction.action {
+    /// The loads and stores that have an element for each point of the step.
+    fn streams(&self) -> impl Iterator<Item = &Access> {
+        let direct = self.step.code.iter().filter_map(|i| match i.action {
             Action::Load(access) | Action::Store(access) => Some(&self.step.accesses[access]),
             _ => None,
-        };
-        self.step
-            .code
-            .iter()
-            .filter_map(direct)
-            .filter(move |access| access.varies() == dims)
+        });
+        direct.filter(|access| access.varies() == self.step.all())
     }
 
-    fn is_aligned(&self, access: &Access, lanes: usize) -> bool {
-        lanes * access.dtype.size() <= PACK_BYTES
-            && access.offset % lanes as isize == 0
-            && access.slot.is_some_and(self.aligned)
-    }
-
-    /// Whether each row is contiguous, and starts a whole number of packs from the first.
-    fn is_even(&self, access: &Access, lanes: usize) -> bool {
-        matches!(access.strides.split_last(), Some((1, outer)) if outer.iter().all(|stride| stride % lanes as isize == 0))
-    }
-
-    /// The lanes of a pack that suit the accesses along `dims`, and whether it is ragged.
-    ///
-    /// It does not look at addresses, so that an array's offset cannot change a reduction's bits.
-    fn packing(&self, dims: DimSet, most: usize, may_be_ragged: bool) -> (usize, bool) {
-        let (step, streams) = (self.step, self.moving(dims));
-        let widest = streams.clone().map(|access| access.dtype.size()).max();
-        let lanes = widest.map_or(1, |widest| PACK_BYTES / widest).min(most);
+    /// The layout of a rounding reduction's operand, or else of all those streams.
+    fn operand(&self) -> OperandLayout {
+        let step = self.step;
+        if let Some(operand) = step.operand {
+            return OperandLayout {
+                element_bytes: operand.element_bytes,
+                unit_stride: operand.unit_stride,
+                dense: operand.dense,
+            };
+        }
+        let widest = self.streams().map(|access| access.dtype.size()).max();
         // Adjacent threads should take adjacent elements of a gathered or scattered row.
-        let indexed = step
-            .code
-            .iter()
-            .any(|instruction| match instruction.action {
-                Action::Gather(access) | Action::Put(access) | Action::ScatterAdd(access) => {
-                    step.accesses[access].strides.last() == Some(&1)
-                }
-                _ => false,
-            });
-        let ragged = may_be_ragged
-            && streams
-                .clone()
-                .all(|access| self.step.is_flat(access, dims));
-        let even = step.dims.last().is_some_and(|size| size % lanes == 0)
-            && streams.clone().all(|access| self.is_even(access, lanes));
-        match () {
-            () if indexed || lanes == 1 || step.dims.is_empty() => (1, false),
-            // One kernel then serves every length.
-            () if ragged && (step.dims.len() == 1 || !even) => (lanes, true),
-            () if even => (lanes, false),
-            () => (1, false),
+        let indexes_rows = step.code.iter().any(|i| match i.action {
+            Action::Gather(access) | Action::Put(access) | Action::ScatterAdd(access) => {
+                step.accesses[access].strides.last() == Some(&1)
+            }
+            _ => false,
+        });
+        let packed = widest.filter(|_| !indexes_rows && !step.dims.is_empty());
+        let all = |test: &dyn Fn(&Access, usize) -> bool| {
+            packed.is_some_and(|bytes| self.streams().all(|it| test(it, PACK_BYTES / bytes)))
+        };
+        OperandLayout {
+            element_bytes: widest.unwrap_or(0),
+            unit_stride: all(&has_whole_packs),
+            dense: all(&|access, _| step.is_flat(access, step.all())),
         }
     }
 
-    /// Elements in a thread's tile: fewer than `light` for much code or many operands, and more
-    /// for narrow ones.
-    fn elements(&self, light: usize) -> usize {
-        let step = self.step;
-        let cost: usize = step
-            .code
-            .iter()
-            .map(|i| i.cost() as usize * i.dtype.size().div_ceil(4))
-            .sum();
-        let loads = step
-            .code
-            .iter()
-            .filter(|i| matches!(i.action, Action::Load(_) | Action::Gather(_)) && i.varies != 0);
-        let loaded: usize = loads.map(|load| load.dtype.size()).sum();
-        let widest = self
-            .moving(step.all())
-            .map(|access| access.dtype.size())
-            .max()
-            .unwrap_or(4);
-        let wanted = if widest <= 2 { light * 2 } else { light };
-        floor_power_of_two(
-            wanted
-                .min(light * 96 / cost.max(1))
-                .min(light * 16 / loaded.max(1)),
-        )
-        .clamp(4, 32)
+    fn is_aligned(&self, access: &Access, pack_len: usize) -> bool {
+        pack_len * access.dtype.size() <= PACK_BYTES
+            && access.offset % pack_len as isize == 0
+            && access.slot.is_some_and(self.aligned)
+    }
+
+    /// Whether packs of this length can be partial. In one dimension they always can, so that one
+    /// kernel serves every length.
+    fn is_partial(&self, pack_len: usize) -> bool {
+        let dims = &self.step.dims;
+        pack_len > 1 && (dims.len() == 1 || !dims[dims.len() - 1].is_multiple_of(pack_len))
+    }
+
+    /// Elements that a thread has the registers to compute at once: [`light_tile_len`], or fewer for
+    /// much code or many operands.
+    fn tile_len(&self, base: usize, operand: OperandLayout) -> usize {
+        let code = self.step.code.iter();
+        let cost = |i: &Instruction| i.cost() as usize * i.dtype.size().div_ceil(4);
+        let loaded = |i: &Instruction| match i.action {
+            Action::Load(_) | Action::Gather(_) if i.varies != 0 => i.dtype.size(),
+            _ => 0,
+        };
+        let by_cost = base * 96 / code.clone().map(cost).sum::<usize>().max(1);
+        let by_loads = base * 16 / code.map(loaded).sum::<usize>().max(1);
+        floor_power_of_two(by_cost.min(by_loads)).clamp(4, light_tile_len(base, operand))
     }
 }

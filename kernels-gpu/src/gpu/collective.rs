@@ -1,8 +1,8 @@
 //! Reductions across a warp, and across a block, each built on the one before.
 
+use super::compiler::{barrier, block_size, thread_index};
 use super::hardware::{AtomicAdd, halves, join, shuffle};
 use super::plain::{Plain, Registers};
-use super::seam::{barrier, block_size, thread_index};
 use core::arch::asm;
 
 pub(super) const WARP: u32 = 32;
@@ -74,26 +74,26 @@ impl FromLane {
 
 impl Registers for FromLane {
     #[inline(always)]
-    fn word(&mut self, value: u32) -> u32 {
+    fn b32(&mut self, value: u32) -> u32 {
         // SAFETY: only `get` makes one of these.
         unsafe { shuffle(value, self.0) }
     }
 
     #[inline(always)]
-    fn long(&mut self, value: u64) -> u64 {
+    fn b64(&mut self, value: u64) -> u64 {
         let [low, high] = halves(value);
         // SAFETY: it only moves registers.
-        unsafe { join(self.word(low), self.word(high)) }
+        unsafe { join(self.b32(low), self.b32(high)) }
     }
 }
 
-struct Value<T, F> {
+struct PlainAccumulator<T, F> {
     value: T,
     identity: T,
     merge: F,
 }
 
-impl<T: Plain, F: Fn(T, T) -> T> Accumulator for Value<T, F> {
+impl<T: Plain, F: Fn(T, T) -> T> Accumulator for PlainAccumulator<T, F> {
     #[inline(always)]
     fn size(&self) -> u64 {
         size_of::<T>() as u64
@@ -106,25 +106,25 @@ impl<T: Plain, F: Fn(T, T) -> T> Accumulator for Value<T, F> {
 
     #[inline(always)]
     unsafe fn merge_lane(&mut self, lane: u32) {
-        // SAFETY: the trait's contract.
+        // SAFETY: the caller guarantees that the whole warp makes this call.
         self.value = (self.merge)(self.value, unsafe { FromLane::get(self.value, lane) });
     }
 
     #[inline(always)]
     unsafe fn copy_lane(&mut self, lane: u32) {
-        // SAFETY: the trait's contract.
+        // SAFETY: the caller guarantees that the whole warp makes this call.
         self.value = unsafe { FromLane::get(self.value, lane) };
     }
 
     #[inline(always)]
     unsafe fn save(&self, slot: u64) {
-        // SAFETY: the trait's contract.
+        // SAFETY: the caller guarantees that the slot is aligned and holds a `T`.
         unsafe { (slot as *mut T).write(self.value) };
     }
 
     #[inline(always)]
     unsafe fn merge_slot(&mut self, slot: u64) {
-        // SAFETY: the trait's contract.
+        // SAFETY: the caller guarantees that the slot is aligned and holds a `T`.
         self.value = (self.merge)(self.value, unsafe { (slot as *const T).read() });
     }
 }
@@ -137,13 +137,13 @@ impl<T: Plain, F: Fn(T, T) -> T> Accumulator for Value<T, F> {
 #[inline(always)]
 pub unsafe fn block_reduce<T: Plain>(value: T, identity: T, merge: impl Fn(T, T) -> T) -> T {
     const { assert!(size_of::<T>() <= 32) };
-    let mut accumulator = Value {
+    let mut accumulator = PlainAccumulator {
         value,
         identity,
         merge,
     };
     let shared;
-    // SAFETY: the caller's promise, and the array has a slot for each of at most 32 warps.
+    // SAFETY: the caller guarantees that the whole block is here, and each of its warps has a slot.
     unsafe {
         asm!("{{ .shared .align 8 .b8 slots[1024]; cvta.shared.u64 {}, slots; }}", out(reg64) shared, options(nostack));
         reduce_group(&mut accumulator, block_size(), shared);
@@ -157,7 +157,7 @@ pub unsafe fn block_reduce<T: Plain>(value: T, identity: T, merge: impl Fn(T, T)
 /// As for [`block_reduce`] and [`AtomicAdd::add_to`].
 #[inline(always)]
 pub unsafe fn block_sum_into<T: AtomicAdd>(target: *mut T, value: T) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the whole block is here, and that `target` is valid.
     unsafe {
         let total = block_reduce(value, T::default(), T::plus);
         if thread_index() == 0 {

@@ -17,7 +17,7 @@ macro_rules! instructions {
         #[inline(always)]
         pub unsafe fn $name($($input: $type),*) $(-> $output)? {
             $(let result: $output;)?
-            // SAFETY: the module's contract.
+            // SAFETY: the caller guarantees a valid address, or that the whole warp makes the call.
             unsafe { asm!($text, $(out($out) result,)? $($input = in($class) $input,)* options(nostack)) };
             $(result as $output)?
         }
@@ -31,7 +31,7 @@ instructions! {
     ballot(vote: u32 = reg32) -> u32 = reg32,
         "{{ .reg .pred p; setp.ne.u32 p, {vote}, 0; vote.sync.ballot.b32 {}, p, -1; }}";
     /// The threads of the warp that have the same key.
-    matching(key: u64 = reg64) -> u32 = reg32, "match.any.sync.b64 {}, {key}, -1;";
+    match_any(key: u64 = reg64) -> u32 = reg32, "match.any.sync.b64 {}, {key}, -1;";
     /// Adds atomically, at an address in the shared state space.
     add_shared_f64(address: u32 = reg32, value: f64 = reg64), "red.shared.add.f64 [{address}], {value};";
     /// The same, for an integer.
@@ -44,16 +44,16 @@ instructions! {
     load_shared_32(address: u32 = reg32) -> u32 = reg32, "ld.shared.b32 {}, [{address}];";
     /// The same, for 64 bits.
     load_shared_64(address: u32 = reg32) -> u64 = reg64, "ld.shared.b64 {}, [{address}];";
-    /// Asks for global memory to be brought into the last cache.
+    /// Prefetches global memory to L2.
     prefetch(address: u64 = reg64), "prefetch.global.L2 [{address}];";
     /// Begins a loop that the assembler must not unroll.
     keep_rolled(), ".pragma \"nounroll\";";
-    /// Waits for the launch before this one to finish, and then lets the next one start.
-    take_turn(), "griddepcontrol.wait; griddepcontrol.launch_dependents;";
-    /// Adds 1 and gives the old value, after earlier accesses and before later ones for the whole GPU.
-    draw(address: u64 = reg64) -> u32 = reg32, "atom.acq_rel.gpu.global.add.u32 {}, [{address}], 1;";
-    /// Replaces `old` with `new`, and gives what was there.
-    exchange(address: u64 = reg64, old: i64 = reg64, new: i64 = reg64) -> i64 = reg64,
+    /// Programmatic dependent launch: waits for the launch before this one, then lets the next start.
+    wait_for_prior_launch(), "griddepcontrol.wait; griddepcontrol.launch_dependents;";
+    /// An atomic increment, with acquire-release ordering across the GPU. It gives the old value.
+    take_ticket(address: u64 = reg64) -> u32 = reg32, "atom.acq_rel.gpu.global.add.u32 {}, [{address}], 1;";
+    /// Replaces `old` with `new` atomically, and gives what was there.
+    compare_and_swap(address: u64 = reg64, old: i64 = reg64, new: i64 = reg64) -> i64 = reg64,
         "atom.global.cas.b64 {}, [{address}], {old}, {new};";
     /// The high half of a product.
     multiply_high(a: u64 = reg64, b: u64 = reg64) -> u64 = reg64, "mul.hi.u64 {}, {a}, {b};";
@@ -81,7 +81,7 @@ pub fn halves(value: u64) -> [u32; 2] {
 pub unsafe fn load(address: u64, bytes: usize) -> [u32; 4] {
     let a;
     let [mut b, mut c, mut d] = [0; 3];
-    // SAFETY: the module's contract.
+    // SAFETY: the caller guarantees that `address` is aligned and valid for `bytes` bytes.
     unsafe {
         match bytes {
             1 => {
@@ -108,7 +108,7 @@ pub unsafe fn load(address: u64, bytes: usize) -> [u32; 4] {
 /// Stores `bytes` bytes, a power of two up to 16, in global memory.
 #[inline(always)]
 pub unsafe fn store(address: u64, bytes: usize, [a, b, c, d]: [u32; 4]) {
-    // SAFETY: the module's contract.
+    // SAFETY: the caller guarantees that `address` is aligned and valid for `bytes` bytes.
     unsafe {
         match bytes {
             1 => asm!("st.global.u8 [{}], {};", in(reg64) address, in(reg32) a, options(nostack)),
@@ -141,7 +141,7 @@ macro_rules! impl_atomic_add {
         impl AtomicAdd for $type {
             #[inline(always)]
             unsafe fn add_to(self, target: *mut Self) {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller guarantees that `target` is valid, and that only atomics touch it.
                 unsafe { asm!($text, in(reg64) target, in($class) self, options(nostack)) };
             }
         }

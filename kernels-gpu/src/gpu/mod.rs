@@ -9,7 +9,7 @@
 //! ```
 
 #[macro_use]
-mod seam;
+mod compiler;
 mod collective;
 mod hardware;
 mod plain;
@@ -17,6 +17,6 @@ mod plain;
 mod templates;
 
 pub use collective::{block_reduce, block_sum_into};
+pub use compiler::{barrier, block_count, block_index, block_size, thread_index};
 pub use hardware::AtomicAdd;
 pub use plain::Plain;
-pub use seam::{barrier, block_count, block_index, block_size, thread_index};

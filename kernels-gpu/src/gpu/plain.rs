@@ -2,12 +2,12 @@
 
 use crate::half::{Bf16, F16};
 
-/// Does something with each register of a value in turn, and gives its replacement.
+/// Does something with each register of a value in order, and gives its replacement.
 pub trait Registers {
     /// With one of 32 bits.
-    fn word(&mut self, value: u32) -> u32;
+    fn b32(&mut self, value: u32) -> u32;
     /// With one of 64 bits.
-    fn long(&mut self, value: u64) -> u64;
+    fn b64(&mut self, value: u64) -> u64;
 }
 
 /// A number, or a tuple or array of them.
@@ -35,16 +35,16 @@ macro_rules! impl_plain {
 }
 
 impl_plain! {
-    bool = false, word, |value| value.into(), |bits| bits != 0;
-    u8 = 0, word, |value| value.into(), |bits| bits as u8;
-    F16 = F16(0), word, |value| value.0.into(), |bits| F16(bits as u16);
-    Bf16 = Bf16(0), word, |value| value.0.into(), |bits| Bf16(bits as u16);
-    u32 = 0, word, |value| value, |bits| bits;
-    i32 = 0, word, |value| value as u32, |bits| bits as i32;
-    f32 = 0.0, word, |value| value.to_bits(), |bits| f32::from_bits(bits);
-    u64 = 0, long, |value| value, |bits| bits;
-    i64 = 0, long, |value| value as u64, |bits| bits as i64;
-    f64 = 0.0, long, |value| value.to_bits(), |bits| f64::from_bits(bits);
+    bool = false, b32, |value| value.into(), |bits| bits != 0;
+    u8 = 0, b32, |value| value.into(), |bits| bits as u8;
+    F16 = F16(0), b32, |value| value.0.into(), |bits| F16(bits as u16);
+    Bf16 = Bf16(0), b32, |value| value.0.into(), |bits| Bf16(bits as u16);
+    u32 = 0, b32, |value| value, |bits| bits;
+    i32 = 0, b32, |value| value as u32, |bits| bits as i32;
+    f32 = 0.0, b32, |value| value.to_bits(), |bits| f32::from_bits(bits);
+    u64 = 0, b64, |value| value, |bits| bits;
+    i64 = 0, b64, |value| value as u64, |bits| bits as i64;
+    f64 = 0.0, b64, |value| value.to_bits(), |bits| f64::from_bits(bits);
 }
 
 macro_rules! impl_tuple {

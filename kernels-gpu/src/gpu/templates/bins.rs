@@ -1,18 +1,18 @@
 //! Adding to bins in a block's shared memory.
 //!
-//! An atomic of 64 bits there is a loop, which turns once for each thread that has the same bin. So a
-//! warp keeps its most crowded bin in registers, and its threads take different copies of the others.
+//! An atomic of 64 bits there is a loop, which iterates once for each thread that has the same bin. So a
+//! warp keeps its hottest bin in registers, and its threads take different copies of the others.
 
 use super::cell;
 use crate::gpu::collective::{FromLane, WARP};
+use crate::gpu::compiler::thread_index;
 use crate::gpu::hardware::{AtomicAdd, add_shared_f64, add_shared_i64, ballot};
 use crate::gpu::hardware::{keep_rolled, load_shared_64};
-use crate::gpu::seam::thread_index;
 use crate::number::Arithmetic;
 use crate::scalar::select;
 use crate::walk::EMPTY;
 
-/// How many more threads another bin needs, to take the place of the one that a warp keeps.
+/// How many more threads another bin needs, to take the place of a warp's hot bin.
 const MARGIN: u32 = 3;
 
 /// The address of a bin. The first word of shared memory is none, as its address may be 0.
@@ -51,7 +51,7 @@ macro_rules! total {
 
             #[inline(always)]
             unsafe fn add_to_bin(self, bin: u32) {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller guarantees that only atomics touch the bin.
                 unsafe { $add(bin, self) }
             }
         }
@@ -63,17 +63,17 @@ total! {
     i64: 0, add_shared_i64;
 }
 
-/// The bin that a warp keeps, or 0, and this thread's sum for it.
-type Kept<T> = (u32, T);
+/// The bin that a warp keeps in registers, or 0, and this thread's sum for it.
+type HotBin<T> = (u32, T);
 
-/// Adds a warp's sums to the bin that it kept.
+/// Adds a warp's sums to its hot bin.
 ///
 /// # Safety
 /// The whole warp calls it.
 #[inline(always)]
-unsafe fn drain<T: Total>((bin, mut sum): Kept<T>) {
+unsafe fn drain<T: Total>((bin, mut sum): HotBin<T>) {
     let (lane, mut width) = (thread_index() % WARP, WARP);
-    // SAFETY: the caller's promise, and the warp agrees on the bin.
+    // SAFETY: the caller guarantees that the whole warp is here, and the warp agrees on the bin.
     unsafe {
         while bin != 0 && width > 1 {
             width /= 2;
@@ -85,20 +85,20 @@ unsafe fn drain<T: Total>((bin, mut sum): Kept<T>) {
     }
 }
 
-/// Keeps the bin of lane `probe` instead, if that is clearly more crowded.
+/// Makes the bin of lane `probe` the hot one, if clearly more lanes have it.
 ///
 /// # Safety
 /// The whole warp calls it, with one `probe`.
 #[inline(always)]
-unsafe fn choose<T: Total>(kept: Kept<T>, bin: u32, probe: u32) -> Kept<T> {
-    // SAFETY: the caller's promise. The branch around a collective is on ballots.
+unsafe fn choose_hot_bin<T: Total>(hot: HotBin<T>, bin: u32, probe: u32) -> HotBin<T> {
+    // SAFETY: the caller guarantees that the whole warp is here. The branch around a collective is on ballots.
     unsafe {
         let crowd = |other: u32| ballot((bin == other).into()).count_ones();
         let rival = FromLane::get(bin, probe % WARP);
-        if crowd(rival) <= crowd(kept.0) + MARGIN {
-            return kept;
+        if crowd(rival) <= crowd(hot.0) + MARGIN {
+            return hot;
         }
-        drain(kept);
+        drain(hot);
         (rival, T::NOTHING)
     }
 }
@@ -108,10 +108,10 @@ unsafe fn choose<T: Total>(kept: Kept<T>, bin: u32, probe: u32) -> Kept<T> {
 /// # Safety
 /// The block's atomics on them are done.
 #[inline(always)]
-unsafe fn gather<T: Total>(mut index: u32, pitch: u32, mut copies: u32) -> T {
+unsafe fn sum_copies<T: Total>(mut index: u32, pitch: u32, mut copies: u32) -> T {
     let mut sum = T::NOTHING;
     while copies > 0 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the atomics are done, and each copy is in shared memory.
         unsafe {
             keep_rolled();
             sum = sum.plus(T::of_bin(load_shared_64(bin_at(index))));
@@ -122,33 +122,33 @@ unsafe fn gather<T: Total>(mut index: u32, pitch: u32, mut copies: u32) -> T {
 }
 
 // The bin for an address in a target, whose elements are 8 / `scale` bytes, or else 0.
-snippet!([bin] (address: u64, live: bool, target: u64, scale: u32) {
+snippet!([bin] (address: u64, predicate: bool, target: u64, scale: u32) {
     let first = bin_at(0).wrapping_sub((target as u32).wrapping_mul(scale));
-    select(live, (address as u32).wrapping_mul(scale).wrapping_add(first), 0)
+    select(predicate, (address as u32).wrapping_mul(scale).wrapping_add(first), 0)
 });
 
 macro_rules! bins {
     ($($variant:ident $type:ty),*) => {$(
-        snippet!([keep_none_ $variant] () { (0u32, <$type>::NOTHING) });
-        snippet!([choose_ $variant] (kept: Kept<$type>, bin: u32, probe: u32) { choose(kept, bin, probe) });
-        // Takes an item for a bin, or for 0. The thread's copy of the bins is `copy` words past the first.
-        snippet!([add_to_bin_ $variant] (kept: Kept<$type>, bin: u32, value: $type, copy: u64) {
-            if bin != kept.0 && bin != 0 {
+        snippet!([no_hot_bin_ $variant] () { (0u32, <$type>::NOTHING) });
+        snippet!([choose_hot_bin_ $variant] (hot: HotBin<$type>, bin: u32, probe: u32) { choose_hot_bin(hot, bin, probe) });
+        // Takes an update for a bin, or for 0. The thread's copy of the bins is `copy` words past the first.
+        snippet!([add_to_bin_ $variant] (hot: HotBin<$type>, bin: u32, value: $type, copy: u64) {
+            if bin != hot.0 && bin != 0 {
                 value.add_to_bin(bin + copy as u32 * 8);
             }
-            (kept.0, select(bin == kept.0, kept.1.plus(value), kept.1))
+            (hot.0, select(bin == hot.0, hot.1.plus(value), hot.1))
         });
-        snippet!([drain_ $variant] (kept: Kept<$type>) { drain(kept) });
+        snippet!([drain_ $variant] (hot: HotBin<$type>) { drain(hot) });
         // Adds a block's bin to the total that all blocks share.
         snippet!([flush_ $variant] (index: u64, pitch: u32, copies: u32, totals: u64) {
-            let sum: $type = gather(index as u32, pitch, copies);
+            let sum: $type = sum_copies(index as u32, pitch, copies);
             if sum.bits() != <$type>::NOTHING.bits() {
                 sum.add_to((totals as *mut $type).add(index as usize));
             }
         });
         // A bin's sum: from that total if blocks share one, and else from this block's copies.
-        snippet!([total_ $variant] (index: u32, live: bool, pitch: u32, copies: u32, shared: u64, total: u64) {
-            if shared != 0 { <$type>::of_bin(total) } else { gather(index, pitch, select(live, copies, 0)) }
+        snippet!([total_ $variant] (index: u32, predicate: bool, pitch: u32, copies: u32, split: u64, total: u64) {
+            if split != 0 { <$type>::of_bin(total) } else { sum_copies(index, pitch, select(predicate, copies, 0)) }
         });
     )*};
 }

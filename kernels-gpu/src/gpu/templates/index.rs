@@ -7,7 +7,7 @@ use crate::walk::{Divisor, SECTOR};
 pub trait Index: Copy + PartialOrd + core::ops::AddAssign + From<u32> + Into<u64> {
     fn truncated(value: u64) -> Self;
     /// `self * scale + offset`.
-    fn scaled(self, scale: Self, offset: Self) -> Self;
+    fn mad(self, scale: Self, offset: Self) -> Self;
     /// The quotient and remainder, by the three words of a [`Divisor`].
     fn divided(self, value: Self, multiplier: Self, shift: Self) -> (Self, Self);
 
@@ -30,7 +30,7 @@ macro_rules! index {
             }
 
             #[inline(always)]
-            fn scaled(self, scale: Self, offset: Self) -> Self {
+            fn mad(self, scale: Self, offset: Self) -> Self {
                 self.wrapping_mul(scale).wrapping_add(offset)
             }
 
@@ -45,7 +45,7 @@ macro_rules! index {
         snippet!([truncate_ $bits] (value: u64) { <$type>::truncated(value) });
         snippet!([low_ $bits] (value: $type) { Into::<u64>::into(value) as u32 });
         snippet!([extend_ $bits] (value: $type) { value as $signed as i64 });
-        snippet!([scale_ $bits] (value: $type, scale: $type, offset: $type) { value.scaled(scale, offset) });
+        snippet!([mad_ $bits] (value: $type, scale: $type, offset: $type) { value.mad(scale, offset) });
         snippet!([divide_ $bits] (value: $type, by: $type, multiplier: $type, shift: $type) {
             value.divided(by, multiplier, shift)
         });
@@ -54,17 +54,17 @@ macro_rules! index {
             base.wrapping_add_signed(offset as $signed as i64 * size as i64)
         });
         // The start of the aligned pack that holds a position, as an offset from that position.
-        snippet!([align_ $bits] (position: $type, lanes: $type) { (position & (lanes - 1)).wrapping_neg() });
+        snippet!([align_ $bits] (position: $type, pack_len: $type) { (position & (pack_len - 1)).wrapping_neg() });
         // A position in a run of `len` elements at `start`, moved back by as many as precede the run
         // in its sector, and wrapped round. `len` and the elements' size are powers of two.
         snippet!([rotate_ $bits] (position: $type, len: $type, start: u64, size: u32) {
             let before = (start as u32 % SECTOR).wrapping_shr(size.trailing_zeros());
             position.wrapping_sub(before.into()) & len.wrapping_sub(1)
         });
-        // How many lanes of a pack at `start` come before `end`, or some number past either of its ends.
-        snippet!([room_ $bits] (start: $type, end: $type, live: bool) {
-            let room = end.wrapping_sub(start) as $signed;
-            if !live { 0 } else if $bits == 32 { room as i32 } else { room.clamp(-64, 64) as i32 }
+        // How many elements of a pack at `start` come before `end`, or some number past either of its ends.
+        snippet!([remaining_ $bits] (start: $type, end: $type, predicate: bool) {
+            let remaining = end.wrapping_sub(start) as $signed;
+            if !predicate { 0 } else if $bits == 32 { remaining as i32 } else { remaining.clamp(-64, 64) as i32 }
         });
     };
 }
@@ -77,6 +77,6 @@ index!(64, u64, i64, |a, b| {
 });
 
 // The address that an index from the data chooses, and whether there is one.
-snippet!([locate] (base: u64, index: i64, jump: i64, live: bool) {
-    (base.wrapping_add_signed(index.wrapping_mul(jump)), live & (index >= 0))
+snippet!([locate] (base: u64, index: i64, gather_stride: i64, predicate: bool) {
+    (base.wrapping_add_signed(index.wrapping_mul(gather_stride)), predicate & (index >= 0))
 });

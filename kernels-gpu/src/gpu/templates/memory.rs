@@ -1,28 +1,28 @@
 //! Loads and stores, of elements and of packs. An element under 4 bytes takes a whole register.
 
 use super::cell;
-use crate::gpu::hardware::{halves, join, load, prefetch, store, take_turn};
+use crate::gpu::compiler::barrier;
+use crate::gpu::hardware::{halves, join, load, prefetch, store, wait_for_prior_launch};
 use crate::gpu::hardware::{load_shared_32, load_shared_64, store_shared_32, store_shared_64};
 use crate::gpu::plain::{Plain, unrolled};
-use crate::gpu::seam::barrier;
 
-/// The register that holds an element.
-trait Lane: Plain {
-    /// Element `lane` of a pack of elements of `size` bytes.
-    fn from_pack(words: [u32; 4], size: usize, lane: usize) -> Self;
-    /// Puts this in a pack, after the lanes before it. Its unused bits are zero.
-    fn into_pack(self, words: &mut [u32; 4], size: usize, lane: usize);
+/// The register that holds one component of a pack.
+trait Component: Plain {
+    /// Element `component` of a pack of elements of `size` bytes.
+    fn from_pack(words: [u32; 4], size: usize, component: usize) -> Self;
+    /// Puts this in a pack, after the components before it. Its unused bits are zero.
+    fn into_pack(self, words: &mut [u32; 4], size: usize, component: usize);
 }
 
-impl Lane for u32 {
+impl Component for u32 {
     #[inline(always)]
-    fn from_pack(words: [u32; 4], size: usize, lane: usize) -> Self {
-        words[lane * size / 4] >> (lane * size % 4 * 8) & (u32::MAX >> (32 - 8 * size))
+    fn from_pack(words: [u32; 4], size: usize, component: usize) -> Self {
+        words[component * size / 4] >> (component * size % 4 * 8) & (u32::MAX >> (32 - 8 * size))
     }
 
     #[inline(always)]
-    fn into_pack(self, words: &mut [u32; 4], size: usize, lane: usize) {
-        let (word, shift) = (&mut words[lane * size / 4], lane * size % 4 * 8);
+    fn into_pack(self, words: &mut [u32; 4], size: usize, component: usize) {
+        let (word, shift) = (&mut words[component * size / 4], component * size % 4 * 8);
         *word = if shift == 0 {
             self
         } else {
@@ -31,23 +31,23 @@ impl Lane for u32 {
     }
 }
 
-impl Lane for u64 {
+impl Component for u64 {
     #[inline(always)]
-    fn from_pack(words: [u32; 4], _: usize, lane: usize) -> Self {
+    fn from_pack(words: [u32; 4], _: usize, component: usize) -> Self {
         // SAFETY: it only moves registers.
-        unsafe { join(words[2 * lane], words[2 * lane + 1]) }
+        unsafe { join(words[2 * component], words[2 * component + 1]) }
     }
 
     #[inline(always)]
-    fn into_pack(self, words: &mut [u32; 4], _: usize, lane: usize) {
-        [words[2 * lane], words[2 * lane + 1]] = halves(self);
+    fn into_pack(self, words: &mut [u32; 4], _: usize, component: usize) {
+        [words[2 * component], words[2 * component + 1]] = halves(self);
     }
 }
 
 #[inline(always)]
-unsafe fn load_if(live: bool, address: u64, bytes: usize) -> [u32; 4] {
-    if live {
-        // SAFETY: the address is valid if it is live.
+unsafe fn load_if(predicate: bool, address: u64, bytes: usize) -> [u32; 4] {
+    if predicate {
+        // SAFETY: the address is valid if the predicate holds.
         unsafe { load(address, bytes) }
     } else {
         [0; 4]
@@ -55,32 +55,32 @@ unsafe fn load_if(live: bool, address: u64, bytes: usize) -> [u32; 4] {
 }
 
 #[inline(always)]
-unsafe fn store_one<L: Lane>(address: u64, size: usize, value: L) {
+unsafe fn store_one<C: Component>(address: u64, size: usize, value: C) {
     let mut words = [0; 4];
     value.into_pack(&mut words, size, 0);
-    // SAFETY: the caller's promise that the address is valid.
+    // SAFETY: the caller guarantees that `address` is valid for `size` bytes.
     unsafe { store(address, size, words) };
 }
 
-/// Completes a pack that was not loaded, and so is zeros, as the array ends `room` lanes into it.
+/// The tail load: fills a pack, so far zeros, if the array ends `remaining` components into it.
 #[inline(always)]
-unsafe fn mend<L: Lane, const N: usize>(
+unsafe fn load_tail<C: Component, const N: usize>(
     mut words: [u32; 4],
     address: u64,
     size: usize,
-    room: i32,
+    remaining: i32,
 ) -> [u32; 4] {
-    if 0 < room && room < N as i32 {
-        unrolled!(lane in N - 1 => if (lane as i32) < room {
-            // SAFETY: the lane is before the end of the array.
-            let element = unsafe { load(address + (lane * size) as u64, size) };
-            L::from_pack(element, size, 0).into_pack(&mut words, size, lane);
+    if 0 < remaining && remaining < N as i32 {
+        unrolled!(component in N - 1 => if (component as i32) < remaining {
+            // SAFETY: the component is before the end of the array.
+            let element = unsafe { load(address + (component * size) as u64, size) };
+            C::from_pack(element, size, 0).into_pack(&mut words, size, component);
         });
     }
     words
 }
 
-/// The same words, which the compiler cannot trace back to the lanes and so keep those alive.
+/// The same words, which the compiler cannot trace back to the components and so keep those live.
 #[inline(always)]
 fn opaque(mut words: [u32; 4]) -> [u32; 4] {
     // SAFETY: it only moves a register.
@@ -88,45 +88,45 @@ fn opaque(mut words: [u32; 4]) -> [u32; 4] {
     words
 }
 
-/// Stores the lanes of a pack that are in `start..end`.
+/// Stores the components of a pack that are in `start..end`.
 #[inline(always)]
-unsafe fn close<L: Lane, const N: usize>(
-    lanes: [L; N],
+unsafe fn store_pack<C: Component, const N: usize>(
+    components: [C; N],
     address: u64,
     size: usize,
     start: i32,
     end: i32,
 ) {
     let mut words = [0; 4];
-    unrolled!(lane in N => lanes[lane].into_pack(&mut words, size, lane));
-    // SAFETY: the addresses of those lanes are valid, and the pack's is aligned.
+    unrolled!(component in N => components[component].into_pack(&mut words, size, component));
+    // SAFETY: the addresses of those components are valid, and the pack's is aligned.
     unsafe {
         if start <= 0 && end >= N as i32 {
             store(address, size * N, words);
         } else if end > 0 {
-            unrolled!(lane in N => if (start..end).contains(&(lane as i32)) {
-                store_one(address + (lane * size) as u64, size, L::from_pack(opaque(words), size, lane));
+            unrolled!(component in N => if (start..end).contains(&(component as i32)) {
+                store_one(address + (component * size) as u64, size, C::from_pack(opaque(words), size, component));
             });
         }
     }
 }
 
 macro_rules! elements {
-    ($($size:tt $lane:ty: [$($count:tt)*];)*) => {$(
-        snippet!([load_ $size] (address: u64, live: bool) { <$lane>::from_pack(load_if(live, address, $size), $size, 0) });
-        snippet!([store_ $size] (address: u64, live: bool, value: $lane) { if live { store_one(address, $size, value) } });
+    ($($size:tt $component:ty: [$($count:tt)*];)*) => {$(
+        snippet!([load_ $size] (address: u64, predicate: bool) { <$component>::from_pack(load_if(predicate, address, $size), $size, 0) });
+        snippet!([store_ $size] (address: u64, predicate: bool, value: $component) { if predicate { store_one(address, $size, value) } });
         $(
-            snippet!([fetch_ $size x $count] (address: u64, live: bool, room: i32) { load_if(live & (room >= $count), address, $size * $count) });
-            snippet!([mend_ $size x $count] (words: [u32; 4], address: u64, room: i32) {
-                mend::<$lane, $count>(words, address, $size, room)
+            snippet!([load_ $size x $count] (address: u64, predicate: bool, remaining: i32) { load_if(predicate & (remaining >= $count), address, $size * $count) });
+            snippet!([load_tail_ $size x $count] (words: [u32; 4], address: u64, remaining: i32) {
+                load_tail::<$component, $count>(words, address, $size, remaining)
             });
-            snippet!([open_ $size x $count] (words: [u32; 4]) {
-                let mut lanes = [<$lane>::BLANK; $count];
-                unrolled!(lane in $count => lanes[lane] = <$lane>::from_pack(words, $size, lane));
-                lanes
+            snippet!([unpack_ $size x $count] (words: [u32; 4]) {
+                let mut components = [<$component>::BLANK; $count];
+                unrolled!(component in $count => components[component] = <$component>::from_pack(words, $size, component));
+                components
             });
-            snippet!([close_ $size x $count] (lanes: [$lane; $count], address: u64, live: bool, start: i32, end: i32) {
-                if live { close(lanes, address, $size, start, end) }
+            snippet!([store_ $size x $count] (components: [$component; $count], address: u64, predicate: bool, start: i32, end: i32) {
+                if predicate { store_pack(components, address, $size, start, end) }
             });
         )*
     )*};
@@ -140,10 +140,10 @@ elements! {
 }
 
 macro_rules! cells {
-    ($($bits:tt $lane:ty: $store:ident $load:ident;)*) => {$(
+    ($($bits:tt $component:ty: $store:ident $load:ident;)*) => {$(
         // A cell of shared memory, and a store and a load so many cells past it.
-        snippet!([cell_ $bits] (index: u32) { cell::<$lane>(index) });
-        snippet!([stage_ $bits] (cell: u32, past: u32, value: $lane) { $store(cell + past * ($bits / 8), value) });
+        snippet!([cell_ $bits] (index: u32) { cell::<$component>(index) });
+        snippet!([stage_ $bits] (cell: u32, past: u32, value: $component) { $store(cell + past * ($bits / 8), value) });
         snippet!([unstage_ $bits] (cell: u32, past: u32) { $load(cell + past * ($bits / 8)) });
     )*};
 }
@@ -153,6 +153,6 @@ cells! {
     64 u64: store_shared_64 load_shared_64;
 }
 
-snippet!([prefetch] (address: u64, live: bool) { if live { prefetch(address) } });
+snippet!([prefetch] (address: u64, predicate: bool) { if predicate { prefetch(address) } });
 snippet!([barrier] () { barrier() });
-snippet!([take_turn] () { take_turn() });
+snippet!([wait_for_prior_launch] () { wait_for_prior_launch() });

@@ -4,11 +4,11 @@
 //! results are registers named `arg0`, `result0` and so on, which the splicer replaces with its own.
 //!
 //! # Safety
-//! None of these runs as it is. The host wires each snippet to arguments of its types, gives a
-//! memory access a valid address wherever it is live, and puts a collective where the whole warp or
+//! None of these runs as it is. The host gives each snippet arguments of its types, gives a memory
+//! access a valid address wherever its predicate holds, and puts a collective where the whole warp or
 //! block reaches it.
 
-/// Marks where the host puts the code called `$name`, and hands that some registers.
+/// Marks where the host puts the code called `$name`, and passes a register to that code.
 macro_rules! hole {
     ($name:ident $(, $value:expr)?) => {
         hole!(@emit $name $(, " {}", $value)?)
@@ -25,7 +25,7 @@ macro_rules! snippet {
             #[allow(unused_variables)]
             let arguments = &mut $crate::gpu::templates::Arguments(0);
             $(let $argument: $type = $crate::gpu::Plain::map(<$type as $crate::gpu::Plain>::BLANK, arguments);)*
-            // SAFETY: the module's contract.
+            // SAFETY: the host gives valid addresses, and calls a collective from every thread.
             #[allow(unused_unsafe)]
             let results = unsafe { $body };
             $crate::gpu::Plain::map(results, &mut $crate::gpu::templates::Results(0));
@@ -66,37 +66,37 @@ macro_rules! numbered {
     };
 }
 
-/// Reads the arguments in turn.
+/// Reads the arguments in order.
 struct Arguments(u32);
 
 impl Registers for Arguments {
     #[inline(always)]
-    fn word(&mut self, _: u32) -> u32 {
+    fn b32(&mut self, _: u32) -> u32 {
         let value;
         numbered!(self.0, "mov.b32 {}, arg{number};", out(reg32) value);
         value
     }
 
     #[inline(always)]
-    fn long(&mut self, _: u64) -> u64 {
+    fn b64(&mut self, _: u64) -> u64 {
         let value;
         numbered!(self.0, "mov.b64 {}, arg{number};", out(reg64) value);
         value
     }
 }
 
-/// Writes the results in turn.
+/// Writes the results in order.
 struct Results(u32);
 
 impl Registers for Results {
     #[inline(always)]
-    fn word(&mut self, value: u32) -> u32 {
+    fn b32(&mut self, value: u32) -> u32 {
         numbered!(self.0, "mov.b32 result{number}, {};", in(reg32) value);
         value
     }
 
     #[inline(always)]
-    fn long(&mut self, value: u64) -> u64 {
+    fn b64(&mut self, value: u64) -> u64 {
         numbered!(self.0, "mov.b64 result{number}, {};", in(reg64) value);
         value
     }

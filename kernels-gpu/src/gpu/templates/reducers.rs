@@ -1,4 +1,4 @@
-//! Snippets for each reducer at each of its types, and for moving a state's registers about.
+//! Snippets for each reducer at each of its types, and for moving an accumulator's registers.
 
 use super::shared;
 use super::skeletons::Spliced;
@@ -8,11 +8,11 @@ use crate::gpu::plain::unrolled;
 use crate::reduce::{Combine, Items, Reducer, Term};
 use crate::scalar::select;
 
-/// A thread's items, of which some may be past the end.
+/// A batch of a thread's elements, each with its predicate.
 #[derive(Clone, Copy)]
-struct Tile<T, const N: usize>([(T, bool); N]);
+struct Batch<T, const N: usize>([(T, bool); N]);
 
-impl<T: Copy, const N: usize> Items<T> for Tile<T, N> {
+impl<T: Copy, const N: usize> Items<T> for Batch<T, N> {
     #[inline(always)]
     fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A {
         let (identity, combine) = (how.identity(), |a, b| how.apply(a, b));
@@ -26,16 +26,16 @@ impl<T: Copy, const N: usize> Items<T> for Tile<T, N> {
     }
 }
 
-/// Summarises items that are packs of `lanes`, `pitch` apart from position `start` on.
+/// Reduces elements that are packs of `pack_len`, `pitch` apart from position `start` on.
 #[inline(always)]
-fn summarize<R: Reducer<T>, T: Copy, const N: usize>(
-    items: [(T, bool); N],
-    (start, lanes, pitch): (i64, u32, i64),
+fn reduce<R: Reducer<T>, T: Copy, const N: usize>(
+    elements: [(T, bool); N],
+    (start, pack_len, pitch): (i64, u32, i64),
 ) -> R::State {
-    let pack = |at: i64| i64::from((at as u32).wrapping_shr(lanes.trailing_zeros()));
-    let lane = |at: i64| i64::from(at as u32 & lanes.wrapping_sub(1));
-    R::renumber(R::summarize(Tile(items)), |at| {
-        start.wrapping_add(pack(at).wrapping_mul(pitch) + lane(at))
+    let pack = |at: i64| i64::from((at as u32).wrapping_shr(pack_len.trailing_zeros()));
+    let within = |at: i64| i64::from(at as u32 & pack_len.wrapping_sub(1));
+    R::renumber(R::summarize(Batch(elements)), |at| {
+        start.wrapping_add(pack(at).wrapping_mul(pitch) + within(at))
     })
 }
 
@@ -50,8 +50,8 @@ macro_rules! reducer_at {
         };
     )*};
     (@batches $name:ident $variant:ident $reducer:ty, $type:ty, $($count:tt)*) => {$(
-        snippet!([summarize $count _ $name _ $variant] (items: [($type, bool); $count], positions: (i64, u32, i64)) {
-            summarize::<$reducer, $type, $count>(items, positions)
+        snippet!([reduce $count _ $name _ $variant] (elements: [($type, bool); $count], positions: (i64, u32, i64)) {
+            reduce::<$reducer, $type, $count>(elements, positions)
         });
     )*};
 }
@@ -65,10 +65,10 @@ reducers!(each_reducer);
 
 // Adds the bytes `start..end` of a pack to a sum, four at a time.
 snippet!([add_bytes] (sum: u32, words: [u32; 4], start: i32, end: i32) {
-    let below = |lane: i32| (1u32 << lane.clamp(0, 16)) - 1;
-    let (lanes, mut sum) = (below(end) & !below(start), sum);
+    let below = |byte: i32| (1u32 << byte.clamp(0, 16)) - 1;
+    let (mask, mut sum) = (below(end) & !below(start), sum);
     // The product moves each of four bits to the bottom of a byte.
-    let weights = |word: usize| ((lanes >> (4 * word)) & 15).wrapping_mul(0x20_4081) & 0x101_0101;
+    let weights = |word: usize| ((mask >> (4 * word)) & 15).wrapping_mul(0x20_4081) & 0x101_0101;
     unrolled!(word in 4 => sum = dot_bytes(words[word], weights(word), sum));
     sum
 });
@@ -76,8 +76,8 @@ snippet!([add_bytes] (sum: u32, words: [u32; 4], start: i32, end: i32) {
 macro_rules! registers {
     ($($bits:tt $type:ty),*) => {$(
         snippet!([shuffle_ $bits] (value: $type, lane: u64) { FromLane::get(value, lane as u32) });
-        snippet!([save_ $bits] (slot: u64, offset: u64, live: bool, value: $type) {
-            if live { ((slot + offset) as *mut $type).write(value) }
+        snippet!([save_ $bits] (slot: u64, offset: u64, predicate: bool, value: $type) {
+            if predicate { ((slot + offset) as *mut $type).write(value) }
         });
         snippet!([restore_ $bits] (slot: u64, offset: u64) { ((slot + offset) as *const $type).read() });
     )*};

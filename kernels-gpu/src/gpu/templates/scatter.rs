@@ -2,8 +2,8 @@
 
 use crate::claim::{VACANT, claim};
 use crate::gpu::collective::{FromLane, WARP};
-use crate::gpu::hardware::{AtomicAdd, ballot, exchange, matching, store};
-use crate::gpu::seam::thread_index;
+use crate::gpu::compiler::thread_index;
+use crate::gpu::hardware::{AtomicAdd, ballot, compare_and_swap, match_any, store};
 use crate::number::Arithmetic;
 use crate::scalar::{bound, select};
 
@@ -15,15 +15,15 @@ use crate::scalar::{bound, select};
 #[inline(always)]
 unsafe fn add_by_warp<T: AtomicAdd>(address: u64, mut value: T) {
     let (lane, somewhere) = (thread_index() % WARP, address != 0);
-    // SAFETY: the caller's promise. Every branch around a collective is on a ballot.
+    // SAFETY: the caller guarantees that the whole warp is here. Every branch around a collective is on a ballot.
     unsafe {
-        let live = ballot(somewhere.into());
-        if live == 0 {
+        let active = ballot(somewhere.into());
+        if active == 0 {
             return;
         }
-        let peers = matching(address) & live;
+        let peers = match_any(address) & active;
         let mut rank = (peers & !(u32::MAX << lane)).count_ones();
-        let (leads, mut above) = (somewhere && rank == 0, peers & (!1 << lane));
+        let (is_leader, mut above) = (somewhere && rank == 0, peers & (!1 << lane));
         // Each round, every other peer hands its value down and drops out.
         while ballot(above) != 0 {
             let next = FromLane::get(value, above.trailing_zeros());
@@ -31,18 +31,18 @@ unsafe fn add_by_warp<T: AtomicAdd>(address: u64, mut value: T) {
             above &= ballot(!rank & 1);
             rank >>= 1;
         }
-        if leads {
+        if is_leader {
             value.add_to(address as *mut T);
         }
     }
 }
 
-// Takes a thread's next item. It joins the run so far if it has the same address, and else the run
+// Takes a thread's next update. It joins the run so far if it has the same address, and else the run
 // is added to memory and a new one starts. The whole warp calls it.
 macro_rules! scatter {
     ($($variant:ident $type:ty),*) => {$(
-        snippet!([scatter_ $variant] (run: (u64, $type), address: u64, live: bool, value: $type) {
-            let address = select(live, address, 0);
+        snippet!([scatter_ $variant] (run: (u64, $type), address: u64, predicate: bool, value: $type) {
+            let address = select(predicate, address, 0);
             let joins = address == run.0;
             add_by_warp(select(joins, 0, run.0), run.1);
             (address, select(joins, run.1.plus(value), value))
@@ -51,15 +51,15 @@ macro_rules! scatter {
 }
 scatter!(F64 f64, I64 i64);
 
-// `bound`, which also sets a flag if a live index is out of range.
-snippet!([check] (index: i64, size: i64, flag: u64, live: bool) {
+// `bound`, which also sets a flag if an active index is out of range.
+snippet!([check] (index: i64, size: i64, flag: u64, predicate: bool) {
     let index = bound(index, size);
-    if live & (index < 0) {
+    if predicate & (index < 0) {
         store(flag, 4, [1; 4]);
     }
     index
 });
 
-snippet!([claim] (table: u64, key: i64, slots: i64, live: bool) {
-    claim(select(live, key, -1), slots, |slot| exchange(table + slot as u64 * 8, VACANT, key))
+snippet!([hash_insert] (table: u64, key: i64, slots: i64, predicate: bool) {
+    claim(select(predicate, key, -1), slots, |slot| compare_and_swap(table + slot as u64 * 8, VACANT, key))
 });

@@ -1,15 +1,15 @@
-//! The kernels: each walks one class of layouts, and leaves the elements to its holes.
+//! The kernels: each implements one thread mapping, and leaves the elements to its holes.
 //!
-//! Each hole named `begin..` comes before the loop, `tile` is a thread's work for one turn of it,
+//! Each hole named `begin..` comes before the loop, `tile` is a thread's work for one iteration,
 //! and `finish` turns a finished reduction into results.
 
 use super::bins::bin_at;
 use super::index::Index;
 use super::shared;
 use crate::gpu::collective::{Accumulator, WARP, reduce_group};
-use crate::gpu::hardware::{draw, store, store_shared_64};
-use crate::gpu::seam::{barrier, block_count, block_index, thread_index};
-use crate::walk::{BINS_AT_ONCE, BLOCK, Bins, Columns, EMPTY, Flat, Rows, Tiles};
+use crate::gpu::compiler::{barrier, block_count, block_index, thread_index};
+use crate::gpu::hardware::{store, store_shared_64, take_ticket};
+use crate::walk::{BINS_AT_ONCE, BLOCK, Bins, Columns, EMPTY, Flat, Rows, Transpose, Workspace};
 
 /// Accumulators that the splicer holds, with the bytes that they take in memory.
 pub struct Spliced(pub u64);
@@ -44,31 +44,31 @@ impl Accumulator for Spliced {
     }
 }
 
-/// Hands an index to a hole.
+/// Passes an index to a hole.
 macro_rules! pass {
     ($name:ident, $index:expr) => {
         hole!($name, Into::<u64>::into($index))
     };
 }
 
-/// If `WHOLE`, a period is whole blocks, so that every thread has a place in it.
+/// If `WHOLE`, a period is whole blocks, so that every thread has a phase in it.
 #[inline(always)]
-unsafe fn flat<I: Index, const WHOLE: bool>(walk: Flat) {
-    let (turn, block) = block_index().split(walk.across);
-    let place = I::from(block).scaled(BLOCK.into(), thread_index().into());
-    let place = place.scaled(I::truncated(walk.lanes), 0.into());
-    if !WHOLE && place >= I::truncated(walk.period) {
+unsafe fn flat<I: Index, const WHOLE: bool>(params: Flat) {
+    let (strip, block) = block_index().split(params.across);
+    let phase = I::from(block).mad(BLOCK.into(), thread_index().into());
+    let phase = phase.mad(I::truncated(params.pack_len), 0.into());
+    if !WHOLE && phase >= I::truncated(params.period) {
         return;
     }
-    let mut period = I::from(turn).scaled(I::truncated(walk.per_block), 0.into());
-    let end = period.scaled(1.into(), I::truncated(walk.per_block));
-    // SAFETY: the contract of `templates`.
+    let mut period = I::from(strip).mad(I::truncated(params.per_block), 0.into());
+    let end = period.mad(1.into(), I::truncated(params.per_block));
+    // SAFETY: the host fills each hole with code for valid addresses.
     unsafe {
-        pass!(begin, place);
+        pass!(begin, phase);
         loop {
             pass!(tile, period);
-            period += I::truncated(walk.per_tile);
-            if period >= end || period >= I::truncated(walk.periods) {
+            period += I::truncated(params.per_tile);
+            if period >= end || period >= I::truncated(params.periods) {
                 break;
             }
         }
@@ -76,8 +76,8 @@ unsafe fn flat<I: Index, const WHOLE: bool>(walk: Flat) {
 }
 
 #[inline(always)]
-unsafe fn bins<I: Index>(walk: Bins) {
-    let len = walk.len as u32;
+unsafe fn bins<I: Index>(params: Bins) {
+    let len = params.len as u32;
     macro_rules! each {
         ($index:ident below $end:expr, $step:expr => $body:expr) => {
             let mut $index = thread_index();
@@ -87,23 +87,23 @@ unsafe fn bins<I: Index>(walk: Bins) {
             }
         };
     }
-    // SAFETY: the contract of `templates`. Barriers separate the atomics on a bin from its other
+    // SAFETY: the host fills each hole with code for valid addresses. Barriers separate the atomics on a bin from its other
     // uses, and the first word of shared memory is no bin.
     unsafe {
-        let cells = walk.pitch as u32 * walk.copies as u32;
+        let cells = params.pitch as u32 * params.copies as u32;
         each!(cell below cells, BLOCK => store_shared_64(bin_at(cell), EMPTY));
         barrier();
         hole!(
             begin_copy,
-            (thread_index() & (walk.copies as u32 - 1)) * walk.pitch as u32
+            (thread_index() & (params.copies as u32 - 1)) * params.pitch as u32
         );
-        hole!(begin_shared, block_count() > 1);
-        flat::<I, true>(walk.flat);
+        hole!(begin_split, block_count() > 1);
+        flat::<I, true>(params.flat);
         hole!(drain);
         barrier();
         if block_count() > 1 {
             each!(bin below len, BLOCK => hole!(flush, bin));
-            if !is_last(walk.ticket, block_count(), shared()) {
+            if !is_last(params.ticket, block_count()) {
                 return;
             }
         }
@@ -112,35 +112,34 @@ unsafe fn bins<I: Index>(walk: Bins) {
 }
 
 #[inline(always)]
-unsafe fn tiles<I: Index>(walk: Tiles) {
-    let (rest, across) = block_index().split(walk.across);
-    let (matrix, down) = rest.split(walk.down);
-    let corner = |block: u32, side: u64| I::from(block).scaled(I::truncated(side), 0.into());
-    // SAFETY: the contract of `templates`.
+unsafe fn transpose<I: Index>(params: Transpose) {
+    let (rest, across) = block_index().split(params.across);
+    let (matrix, down) = rest.split(params.down);
+    let corner = |block: u32, side: u64| I::from(block).mad(I::truncated(side), 0.into());
+    // SAFETY: the host fills each hole with code for valid addresses.
     unsafe {
         hole!(begin_lane, thread_index() % WARP);
         hole!(begin_warp, thread_index() / WARP);
         hole!(begin_matrix, matrix);
-        pass!(begin_row, corner(down, walk.height));
-        pass!(begin, corner(across, walk.width));
-        hole!(tile);
+        pass!(begin_row, corner(down, params.height));
+        pass!(begin, corner(across, params.width));
     }
 }
 
 /// Whether this block is the last of `splits` to get here, and so can read what all have saved.
 ///
 /// # Safety
-/// The whole block calls it, after saving. `ticket` is those blocks' own, and `flag` is a word of
-/// shared memory.
+/// The whole block calls it, after saving. `ticket` is those blocks' own. It overwrites the first
+/// word of shared memory.
 #[inline(always)]
-unsafe fn is_last(ticket: u64, splits: u32, flag: u64) -> bool {
-    let flag = flag as *mut u32;
-    // SAFETY: drawing orders every block's saves before its ticket, and the last ticket before
-    // the reads. The barriers do the same for `flag`.
+unsafe fn is_last(ticket: u64, splits: u32) -> bool {
+    let flag = shared() as *mut u32;
+    // SAFETY: the atomic releases every block's saves, and acquires them for the last block's
+    // reads. The barriers do the same for `flag`.
     unsafe {
         barrier();
         if thread_index() == 0 {
-            let last = draw(ticket) == splits - 1;
+            let last = take_ticket(ticket) == splits - 1;
             if last {
                 store(ticket, 4, [0; 4]);
             }
@@ -153,7 +152,7 @@ unsafe fn is_last(ticket: u64, splits: u32, flag: u64) -> bool {
     }
 }
 
-/// Becomes the merge of every `stride`th slot of `count`, from this thread's own on.
+/// Sets the accumulator to the merge of every `stride`th slot of `count`, from this thread's own on.
 ///
 /// # Safety
 /// Those slots are at `slots`, and are saved.
@@ -178,43 +177,44 @@ unsafe fn merge_slots(accumulator: &mut Spliced, slots: u64, count: u32, stride:
 
 /// If `RESIDENT`, one tile holds the whole row, and its hole does the reducing.
 #[inline(always)]
-unsafe fn rows<I: Index, const RESIDENT: bool>(walk: Rows) {
-    let (set, split) = block_index().split(walk.splits);
-    let (group, mut splits) = (walk.group as u32, walk.splits.value as u32);
+unsafe fn rows<I: Index, const RESIDENT: bool>(params: Rows) {
+    let (set, split) = block_index().split(params.splits);
+    let (group, mut splits) = (params.group as u32, params.splits.value as u32);
     // A group that is no power of two is the whole block.
-    let span = u32::BITS - (group - 1).leading_zeros();
-    let member = thread_index() & ((1 << span) - 1);
-    let row = I::from(set).scaled(
-        I::truncated(walk.per_block),
-        (thread_index() >> span).into(),
+    let group_bits = u32::BITS - (group - 1).leading_zeros();
+    let member = thread_index() & ((1 << group_bits) - 1);
+    let row = I::from(set).mad(
+        I::truncated(params.per_block),
+        (thread_index() >> group_bits).into(),
     );
-    let per_tile = I::truncated(walk.per_tile);
-    let mut at = I::from(split).scaled(
+    let per_tile = I::truncated(params.per_tile);
+    let mut at = I::from(split).mad(
         per_tile,
-        I::from(member).scaled(I::truncated(walk.lanes), 0.into()),
+        I::from(member).mad(I::truncated(params.pack_len), 0.into()),
     );
-    let accumulator = &mut Spliced(walk.partials.size);
-    // SAFETY: the contract of `templates`. A row is split only where a group is the whole block.
+    let accumulator = &mut Spliced(params.accumulator_bytes);
+    let Workspace { tickets, slots } = params.workspace;
+    // SAFETY: the host fills each hole with code for valid addresses. A row is split only where a group is the whole block.
     unsafe {
         hole!(begin_member, member);
         pass!(begin, row);
         if RESIDENT {
             return pass!(tile, at);
         }
-        while at < I::truncated(walk.end) {
+        while at < I::truncated(params.end) {
             pass!(tile, at);
-            at += per_tile.scaled(splits.into(), 0.into());
+            at += per_tile.mad(splits.into(), 0.into());
         }
         loop {
             reduce_group(accumulator, group, shared());
             if splits == 1 {
                 break;
             }
-            let slots = walk.partials.states + u64::from(set * splits) * accumulator.size();
+            let slots = slots + u64::from(set * splits) * accumulator.size();
             if member == 0 {
                 accumulator.save(slots + u64::from(split) * accumulator.size());
             }
-            if !is_last(walk.partials.tickets + u64::from(set) * 4, splits, shared()) {
+            if !is_last(tickets + u64::from(set) * 4, splits) {
                 return;
             }
             merge_slots(accumulator, slots, splits, BLOCK);
@@ -227,69 +227,72 @@ unsafe fn rows<I: Index, const RESIDENT: bool>(walk: Rows) {
 }
 
 #[inline(always)]
-unsafe fn columns<I: Index>(walk: Columns) {
-    let (split, set) = block_index().split(walk.across);
-    let (thread, width, mut splits) = (thread_index(), walk.width as u32, walk.splits as u32);
-    let first = I::from(set).scaled(width.into(), 0.into());
-    let per_tile = I::truncated(walk.per_tile);
-    let mut row = I::from(split).scaled(per_tile, 0.into());
-    let (accumulator, size) = (&mut Spliced(walk.partials.size), walk.partials.size);
-    // SAFETY: the contract of `templates`. Barriers separate each write of a slot from its reads.
+unsafe fn columns<I: Index>(params: Columns) {
+    let (split, set) = block_index().split(params.across);
+    let (thread, width, mut splits) = (thread_index(), params.width as u32, params.splits as u32);
+    let first = I::from(set).mad(width.into(), 0.into());
+    let per_tile = I::truncated(params.per_tile);
+    let mut row = I::from(split).mad(per_tile, 0.into());
+    let (accumulator, workspace) = (Spliced(params.accumulator_bytes), params.workspace);
+    // SAFETY: the host fills each hole with code for valid addresses. The `reduce` hole runs `reduce_columns` on the slots.
     unsafe {
-        hole!(begin_lane, thread * walk.lanes as u32);
+        hole!(begin_at, thread * params.pack_len as u32);
         pass!(begin, first);
-        while row < I::truncated(walk.end) {
+        while row < I::truncated(params.end) {
             pass!(tile, row);
-            row += per_tile.scaled(splits.into(), 0.into());
+            row += per_tile.mad(splits.into(), 0.into());
         }
-        hole!(spill, shared());
-        barrier();
-        // Fold a matrix of slots down to one row: first the block's lanes, then the blocks' partials.
-        let (mut slots, mut depth) = (shared(), walk.depth as u32);
+        // First the block's own accumulators, through shared memory, and then the blocks' results.
+        let (mut slots, mut depth, mut is_shared) = (shared(), params.depth as u32, true);
         loop {
-            let mut parts = BLOCK.checked_div(width).unwrap_or(0);
-            merge_slots(
-                accumulator,
-                slots,
-                if thread < parts * width {
-                    depth * width
-                } else {
-                    0
-                },
-                parts * width,
-            );
-            while parts > 1 {
-                let half = parts.div_ceil(2);
-                barrier();
-                accumulator.save(shared() + u64::from(thread) * size);
-                barrier();
-                if thread < (parts - half) * width {
-                    accumulator.merge_slot(shared() + u64::from(thread + half * width) * size);
-                }
-                parts = half;
-            }
+            hole!(reduce_slots, slots);
+            hole!(reduce_depth, depth);
+            hole!(reduce_shared, is_shared);
+            hole!(reduce);
             if splits == 1 {
                 break;
             }
-            slots = walk.partials.states + u64::from(set * splits * width) * size;
+            slots = workspace.slots + u64::from(set * splits * width) * accumulator.size();
             if thread < width {
-                accumulator.save(slots + u64::from(split * width + thread) * size);
+                accumulator.save(slots + u64::from(split * width + thread) * accumulator.size());
             }
-            if !is_last(walk.partials.tickets + u64::from(set) * 4, splits, shared()) {
+            if !is_last(workspace.tickets + u64::from(set) * 4, splits) {
                 return;
             }
-            (depth, splits) = (splits, 1);
+            (depth, splits, is_shared) = (splits, 1, false);
         }
         if thread < width {
-            pass!(finish, first.scaled(1.into(), thread.into()));
+            pass!(finish, first.mad(1.into(), thread.into()));
         }
     }
 }
 
+// Merges each column of a matrix of slots into the accumulator, of `size` bytes, of the thread with
+// that index. The slots in shared memory hold just that; others, `stride` bytes with it at `offset`.
+snippet!([reduce_columns] (slots: u64, depth: u64, width: u32, size: u64, is_shared: bool, offset: u64, stride: u64) {
+    let (thread, mut parts) = (thread_index(), BLOCK.checked_div(width).unwrap_or(0));
+    let (slots, stride) = if is_shared { (slots, size) } else { (slots + offset, stride) };
+    let count = if thread < parts * width { depth as u32 * width } else { 0 };
+    let (accumulator, slot) = (&mut Spliced(stride), |at: u32| shared() + u64::from(at) * size);
+    barrier();
+    merge_slots(accumulator, slots, count, parts * width);
+    barrier();
+    while parts > 1 {
+        let half = parts.div_ceil(2);
+        accumulator.save(slot(thread));
+        barrier();
+        if thread < (parts - half) * width {
+            accumulator.merge_slot(slot(thread + half * width));
+        }
+        barrier();
+        parts = half;
+    }
+});
+
 macro_rules! entries {
     ($($name:ident($type:ty) = $kernel:expr;)*) => {$(
-        // SAFETY: the contract of `templates`.
-        entry!($name(walk: $type) { unsafe { $kernel(walk) } });
+        // SAFETY: the host launches it with the parameters of its grid.
+        entry!($name(params: $type) { unsafe { $kernel(params) } });
     )*};
 }
 
@@ -298,8 +301,8 @@ entries! {
     flat_64(Flat) = flat::<u64, false>;
     bins_32(Bins) = bins::<u32>;
     bins_64(Bins) = bins::<u64>;
-    tiles_32(Tiles) = tiles::<u32>;
-    tiles_64(Tiles) = tiles::<u64>;
+    transpose_32(Transpose) = transpose::<u32>;
+    transpose_64(Transpose) = transpose::<u64>;
     rows_32(Rows) = rows::<u32, false>;
     rows_64(Rows) = rows::<u64, false>;
     resident_32(Rows) = rows::<u32, true>;
