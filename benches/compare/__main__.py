@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -55,13 +56,15 @@ def parse_options() -> argparse.Namespace:
         "--sweep",
         nargs="+",
         metavar="NAME=VALUE,...",
-        help="time only evenkeel, with each of these GPU launch parameters",
+        help="time only evenkeel, with each of these GPU launch parameters or variables",
     )
     return parser.parse_args()
 
 
 def hardware(device: str) -> str:
     if device == "cuda":
+        if not shutil.which("nvidia-smi"):
+            return "a GPU that has no nvidia-smi"
         query = ["nvidia-smi", "--id=0", "--query-gpu=name", "--format=csv,noheader"]
         return subprocess.check_output(query, text=True).strip()
     model = platform.processor()
@@ -102,10 +105,14 @@ def measure(
         evenkeel.export(names, folder)
         cases = load_cases(folder)
         # Writing the inputs back to disk would take a core from whoever is timed then.
-        os.sync()
+        if device == "cpu":
+            os.sync()
         for turn in range(options.rounds):
             begin("evenkeel")
             ours = best(ours, evenkeel.time(names))
+            if options.limit is not None:
+                # These survive a run that is cut short, or whose peers are missing.
+                print(report.alone(cases, ours), end="\n\n", flush=True)
             for peer in ["copy", *chosen]:
                 if peer == "torch.compile" and turn == 0:
                     peers.fill_torch_cache(folder, device, begin("compiling", 0.6))

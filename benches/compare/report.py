@@ -104,6 +104,16 @@ def details(rows: Sequence[Row], peers: Sequence[str]) -> str:
     return table(header, map(cells, rows))
 
 
+def alone(cases: Sequence[Case], ours: Mapping[str, float]) -> str:
+    """evenkeel's times, before any peer has run."""
+
+    def cells(case: Case) -> list[str]:
+        seconds = ours[case.name]
+        return [case.name, microseconds(seconds), f"{case.bytes / seconds / 1e9:.1f}"]
+
+    return table(["Case", "evenkeel, microseconds", "GB/s"], map(cells, cases))
+
+
 def faults(timings: Mapping[str, Timings]) -> list[str]:
     return [
         f"- {peer}, {name}: {fault}"

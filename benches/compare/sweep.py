@@ -1,4 +1,4 @@
-"""Times evenkeel's GPU kernels with one launch parameter changed at a time."""
+"""Times evenkeel with one GPU launch parameter, or one variable, changed at a time."""
 
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
@@ -14,12 +14,17 @@ NOTABLE = 1.03
 def sweep(
     evenkeel: Evenkeel, names: Sequence[str], parameters: Sequence[str]
 ) -> Iterator[str]:
-    """Yields a table for each of `parameters`, which are `name=value,value,...`."""
+    """Yields a table for each of `parameters`, which are `name=value,value,...`.
+
+    A name in capitals is an environment variable.
+    """
     default = evenkeel.time(names, *QUICK, EVENKEEL_TUNING="")
 
     def row(setting: str) -> list[str]:
+        name, _, value = setting.partition("=")
+        environment = {name: value} if name.isupper() else {"EVENKEEL_TUNING": setting}
         try:
-            times = evenkeel.time(names, *QUICK, EVENKEEL_TUNING=setting)
+            times = evenkeel.time(names, *QUICK, **environment)
         except RuntimeError as error:
             return [setting, "failed", " ".join(str(error).split()[-30:])]
         gains = {name: default[name] / times[name] for name in names}

@@ -59,7 +59,9 @@ def peer(name: str, device: str) -> Peer:
 
     def variants(case: Case) -> list[Function]:
         if name == "copy":
-            source, target = torch.ones(2, case.elements, device=device)
+            # Two rows of one array would leave the second misaligned at odd sizes.
+            source = torch.ones(case.elements, device=device)
+            target = torch.ones_like(source)
             # `neg` moves the same bytes, and is sometimes the faster of the two.
             return [
                 lambda *_: target.copy_(source),
