@@ -91,7 +91,7 @@ struct Fuser<'a> {
     /// Accesses made, and demands waiting that could each become one.
     accesses: usize,
     reductions: usize,
-    /// How many values with several large computed operands it has taken in, and may.
+    /// How many siblings and values with several large computed operands it has taken in, and may.
     forks: usize,
     most_forks: usize,
 }
@@ -176,8 +176,8 @@ pub(super) fn indexed(scheduler: &mut Scheduler, id: Id, axis: usize, slot: usiz
 /// Adds a step over the points of a shape, if there are any. `start` gives it its sinks, from the
 /// map that counts those points.
 ///
-/// A long sum of costly terms would take in as many additions as fit, and leave every term to be
-/// stored. Such a step is built again with fewer forks, until its terms fit too.
+/// A long sum of costly terms would take in as many additions or siblings as fit, and leave every
+/// term to be stored. Such a step is built again with fewer forks, until its terms fit too.
 fn add_step(scheduler: &mut Scheduler, shape: &Shape, start: impl Fn(&mut Fuser, MapId)) {
     let mut most_forks = usize::MAX;
     while shape.size() != 0 {
@@ -270,17 +270,27 @@ impl Fuser<'_> {
 
     fn meet_demands(&mut self) {
         while let Some(&(depth, id)) = self.queue.keys().next_back() {
-            if let Some(sibling) = self.siblings.remove(&id).filter(|_| self.has_room()) {
-                self.demand(sibling);
-            }
+            let sibling = self.siblings.remove(&id).filter(|_| self.has_room() && self.forks < self.most_forks);
+            let demanded = self.draft.supplies.len();
+            let sibling = sibling.map(|sibling| self.demand(sibling));
+            let optional = sibling.filter(|_| self.draft.supplies.len() > demanded);
             let mut demands = self.queue.remove(&(depth, id)).unwrap_or_default();
             // Any that must read the value go first, so that no other then stores it.
             demands.sort_by_key(|demand| !demand.within);
             for demand in demands {
-                let supply = self.inline(demand).unwrap_or_else(|reason| {
-                    let place = self.read(id, demand.map, Size::ZERO, reason);
-                    Supply::Access(Action::Load, place, Demands::new())
-                });
+                let is_optional = optional == Some(demand);
+                let supply = match self.inline(demand) {
+                    Ok(supply) => supply,
+                    Err(_) if is_optional => {
+                        self.accesses -= 1;
+                        continue;
+                    }
+                    Err(reason) => {
+                        let place = self.read(id, demand.map, Size::ZERO, reason);
+                        Supply::Access(Action::Load, place, Demands::new())
+                    }
+                };
+                self.forks += usize::from(is_optional);
                 self.accesses += usize::from(matches!(supply, Supply::Access(..)));
                 self.accesses -= usize::from(!self.is_param(id));
                 self.instructions += usize::from(!matches!(supply, Supply::Same(_)));

@@ -27,6 +27,10 @@ pub fn random_graph(seed: u64, large_odds: usize) -> Vec<Term> {
         limit: 2 * budget + 50,
         made: Vec::new(),
     };
+    if builder.rng.one_in(12) {
+        let last = builder.rounded_sums(budget);
+        return builder.outputs(last);
+    }
     let shape = builder.shape(budget);
     let last = if builder.rng.one_in(if longest > 10 { 2 } else { 6 }) {
         builder.braid(&shape, steps)
@@ -107,6 +111,29 @@ impl Builder {
             }
         }
         last
+    }
+
+    /// A reused reduction of enough inexact values for their order to change its bits.
+    fn rounded_sums(&mut self, budget: usize) -> Term {
+        let budget = budget.max(self.rng.pick(&[1100, 4500, 10_000]));
+        let sides = [3, 16, 20, 33, 100, 130];
+        let mut shape = vec![self.rng.pick(&sides), 1];
+        shape[1] = budget / shape[0];
+        self.rng.shuffle(&mut shape);
+        self.limit = 2 * budget;
+        let dtype = self.rng.pick(&[Dtype::F32, Dtype::F64]);
+        let mut x = self.rng.input(dtype, Fill::Smooth, &shape);
+        self.made.push(x.clone());
+        if self.rng.one_in(3) {
+            x = x.map(Map::Add, &[&self.partner(dtype, &shape, false)]);
+        }
+        let how = self.rng.pick(&[Reduce::Sum, Reduce::Mean, Reduce::Var(0), Reduce::Logsumexp]);
+        let axes = self.rng.pick(&[&[0][..], &[0], &[1], &[1], &[0, 1]]);
+        let reused = self.reuse(&x, x.reduce_keeping(how, axes));
+        match reused {
+            Some(reused) if self.rng.one_in(2) => reused,
+            _ => x.map(Map::Sub, &[&x.reduce_keeping(how, axes)]),
+        }
     }
 
     fn outputs(&mut self, last: Term) -> Vec<Term> {
@@ -271,7 +298,7 @@ impl Builder {
             27 | 28 => self.gather(x),
             29 => self.concat(x),
             30 => self.change(x),
-            31 | 32 => self.reuse_reduction(x),
+            31 | 32 => self.reduce(x, false).and_then(|reduced| self.reuse(x, reduced)),
             _ => self.view(x),
         }
     }
@@ -341,8 +368,7 @@ impl Builder {
 
     /// A reduction that a further reduction reads, and that is also used beside a sibling over the
     /// same axes. Two steps then compute it, each fused with something else.
-    fn reuse_reduction(&mut self, x: &Term) -> Option<Term> {
-        let reduced = self.reduce(x, false)?;
+    fn reuse(&mut self, x: &Term, reduced: Term) -> Option<Term> {
         let Op::Reduce { axes, keep, .. } = reduced.op.clone() else {
             return None;
         };
