@@ -1,10 +1,10 @@
 //! Evaluation: flatten an expression, look up its executable, and run that.
 
 use crate::device::on_runtime;
-use crate::expr::{Flat, Hole, Node, Term, common_device_id, nodes_of};
+use crate::expr::{Flat, Hole, Node, Term, check_together, nodes_of};
 use crate::plan::{Plan, PlanReport};
 use crate::program::Arguments;
-use crate::runtime::{Executable, Recent, Slots, Stop, Temporaries};
+use crate::runtime::{Recent, Slots, Stop, Temporaries};
 use crate::{Device, Element, Error, Expr, Result, Shape, Site};
 use evenkeel_ir::DType;
 use smallvec::SmallVec;
@@ -41,33 +41,50 @@ pub(crate) fn position_of(
     (placeholders.position(|id| id == hole.placeholder)).ok_or(Error::Placeholder { site })
 }
 
-/// Calls `run` with the device, the executable and the arguments of roots that carry no error and
+/// The device of terms that are all on one, unless they are only scalars.
+#[inline]
+pub(crate) fn device_of(terms: &[Term]) -> Option<&Device> {
+    terms.iter().find_map(Term::device)
+}
+
+/// Calls `run` with the device, the slots and the scalars of roots that carry no error and
 /// are all on one device. Scalars alone run on the CPU.
 #[inline]
-fn with_executable<R>(
+fn with_slots<R>(
     roots: &[Term],
     values: Values,
-    run: impl FnOnce(&Device, &Executable, &Arguments) -> Result<R, Stop>,
+    run: impl FnOnce(&Device, &mut Slots, &[u64]) -> Result<R, Stop>,
 ) -> Result<R> {
     let kept = WORKSPACE.try_with(Cell::take).ok().flatten();
     let mut workspace = kept.unwrap_or_default();
     let Workspace { flat, recent } = &mut *workspace;
     let outcome = (|| {
-        let device = flat.flatten(roots, |_| {}).unwrap_or(&Device::CPU);
+        let device = device_of(roots).unwrap_or(&Device::CPU);
+        flat.flatten(roots, |_| {});
         for hole in &flat.holes {
             let (_, word) = values[position_of(hole, values.iter().map(|value| value.0))?];
-            hole.fill(
-                word,
-                &mut flat.arguments.addresses,
-                &mut flat.arguments.scalars,
-            );
+            match hole.is_scalar {
+                true => flat.arguments.scalars[hole.index] = word,
+                false => {
+                    flat.arguments.addresses[hole.index] =
+                        flat.arguments.addresses[hole.index].wrapping_add(word as usize)
+                }
+            }
         }
         device.refuse_capture()?;
         let executable =
             on_runtime!(device, runtime => runtime.lookup(recent, &flat.program, &flat.arguments))?;
-        run(device, &executable, &flat.arguments)
+        let Arguments {
+            addresses, scalars, ..
+        } = &mut flat.arguments;
+        executable
+            .plan
+            .buffers
+            .iter()
+            .for_each(|_| addresses.push(0));
+        run(device, &mut Slots::new(executable, addresses), scalars)
     })();
-    if flat.program.instructions.len() > KEPT_INSTRUCTIONS {
+    if flat.program.instructions().len() > KEPT_INSTRUCTIONS {
         *flat = Flat::default();
     }
     let _ = WORKSPACE.try_with(|kept| kept.set(Some(workspace)));
@@ -75,7 +92,7 @@ fn with_executable<R>(
 }
 
 /// A new array's term for each root that has a result, whose values are yet to be written.
-#[inline]
+#[inline(always)]
 pub(crate) fn allocate_results(
     site: Site,
     device: &Device,
@@ -85,7 +102,7 @@ pub(crate) fn allocate_results(
     let mut results = Terms::new();
     for (root, slot) in roots.iter().zip(slots.outputs()) {
         if let Some(slot) = *slot {
-            let (dtype, shape) = (root.dtype(), root.shape());
+            let (dtype, shape) = (root.dtype, root.shape());
             let buffer = device.allocate(shape.size() as u128 * dtype.size() as u128)?;
             slots.set(slot, buffer.address(), buffer.bytes());
             results.push(Term::data(site, buffer, dtype, shape));
@@ -101,20 +118,18 @@ pub(crate) fn allocate_results(
 /// If a root writes in place, its caller holds the only references to the target. Each address among
 /// `values` is of a live array that its placeholder describes.
 pub(crate) unsafe fn evaluate_with(site: Site, roots: &[Term], values: Values) -> Result<Terms> {
-    with_executable(roots, values, |device, executable, arguments| {
-        let mut slots = Slots::new(executable, &arguments.addresses);
-        let results = allocate_results(site, device, roots, &mut slots)?;
+    with_slots(roots, values, |device, slots, scalars| {
+        let results = allocate_results(site, device, roots, slots)?;
         // SAFETY: the executable is for these arguments, whose arrays the roots or the caller keep
         // alive, and each result has a new buffer. After a failure the results are only dropped.
-        on_runtime!(device, runtime => unsafe { runtime.run(&mut slots, &arguments.scalars, Temporaries::Pooled) })?;
+        on_runtime!(device, runtime => unsafe { runtime.run(slots, scalars, Temporaries::Pooled) })?;
         Ok(results)
     })
 }
 
 /// Replaces each term, none of which is a write, with one that has a buffer.
 pub(crate) fn evaluate_all(site: Site, terms: &mut [Term]) -> Result<()> {
-    terms.iter().try_for_each(|term| term.check().map(drop))?;
-    common_device_id(site, terms)?;
+    check_together(site, terms)?;
     let lazy: SmallVec<Term, 8> = (terms.iter())
         .filter(|term| term.buffer().is_none())
         .cloned()
@@ -164,9 +179,8 @@ fn first_bad_index(node: &Node, values: Values) -> Result<Error> {
 /// The plan of roots that carry no error and are all on one device, or else on `device`.
 pub(crate) fn report(roots: &[Term], device: &Device) -> PlanReport {
     let (mut flat, mut sites) = (Flat::default(), Vec::new());
-    let device = flat
-        .flatten(roots, |node| sites.push(node.map(|node| node.site)))
-        .unwrap_or(device);
+    flat.flatten(roots, |node| sites.push(node.map(|node| node.site)));
+    let device = device_of(roots).unwrap_or(device);
     let target = on_runtime!(device, runtime => runtime.target());
     PlanReport::new(
         &Plan::new(&flat.program, &flat.arguments.sizes, target),
@@ -190,15 +204,10 @@ impl Term {
         if let Some(buffer) = self.buffer() {
             return buffer.read(bytes);
         }
-        with_executable(
-            slice::from_ref(self),
-            &[],
-            |device, executable, arguments| {
-                let mut slots = Slots::new(executable, &arguments.addresses);
-                // SAFETY: the executable is for these arguments, whose arrays this term keeps alive.
-                on_runtime!(device, runtime => unsafe { runtime.run_to_host(&mut slots, &arguments.scalars, bytes) })
-            },
-        )
+        with_slots(slice::from_ref(self), &[], |device, slots, scalars| {
+            // SAFETY: the executable is for these arguments, whose arrays this term keeps alive.
+            on_runtime!(device, runtime => unsafe { runtime.run_to_host(slots, scalars, bytes) })
+        })
     }
 }
 

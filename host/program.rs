@@ -2,14 +2,57 @@
 #![forbid(unsafe_code)]
 
 use evenkeel_ir::{DType, Op};
+use rustc_hash::FxBuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 
 /// Expressions in postfix order. Each instruction pops its operands from a stack and pushes one
 /// value, and the values left at the end are the results.
 ///
 /// It holds no size, address or scalar. Those are its [`Arguments`].
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct Program {
-    pub instructions: Vec<Instruction>,
+    /// A hash of the instructions. Made as they are pushed, it takes almost no time.
+    hash: u64,
+    instructions: Vec<Instruction>,
+}
+
+impl Program {
+    #[inline]
+    pub fn instructions(&self) -> &[Instruction] {
+        &self.instructions
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, instruction: Instruction) {
+        // Any function of the instruction would do. This one is quick for the common ones.
+        let digest = match instruction {
+            Instruction::Scalar(dtype) => !(dtype as u64),
+            Instruction::Input { slot, dtype, rank } => {
+                u64::from(slot) << 16 | (dtype as u64) << 8 | u64::from(rank)
+            }
+            Instruction::Apply {
+                operation: Operation::Map(op),
+                ..
+            } => op as u64 + 1,
+            Instruction::Repeat(_) | Instruction::Apply { .. } | Instruction::View { .. } => {
+                FxBuildHasher.hash_one(instruction)
+            }
+        };
+        self.hash = (self.hash.rotate_left(26) ^ digest).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        self.instructions.push(instruction);
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        self.hash = 0;
+        self.instructions.clear();
+    }
+}
+
+impl Hash for Program {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.hash.hash(state);
+    }
 }
 
 /// What varies between evaluations of one [`Program`]. Its instructions read each list in order.
@@ -46,6 +89,7 @@ pub(crate) enum Instruction {
 
 /// An operation, as the user named it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(align(4))]
 pub(crate) enum Operation {
     /// Values made from at most one scalar operand.
     Source(Source),

@@ -19,10 +19,9 @@ const CASES: [&str; 9] = [
     "new_iou",
 ];
 
-/// Twelve operations.
+/// Two arrays, three scalars and seven operations.
 fn dozen(a: &Expr<f32>, b: &Expr<f32>) -> Expr<f32> {
-    let mixed = (a * 2.0 + b).abs() - (a - b).square() * 0.5;
-    where_(a.greater(b), mixed.maximum(0.0), -b) + 1.0
+    where_(a.greater(b), (a * 2.0 + b).abs(), a - 1.0) * 0.5
 }
 
 /// The intersection over union of each box of `a` with each of `b`. A box is `[x0, y0, x1, y1]`.
@@ -88,13 +87,9 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     // Many programs have a second thread, so nothing may rely on there being one alone.
     std::thread::scope(|scope| scope.spawn(|| run(&device, "eval_1")).join())
         .expect("it does not panic")?;
-    let answer = |case: &str, nanoseconds| {
-        println!("{}", serde_json::json!({ "case": case, "ns": nanoseconds }))
-    };
     if std::env::args().any(|argument| argument == "--serve") {
         for case in std::io::stdin().lines() {
-            let case = case?;
-            answer(&case, run(&device, &case)?);
+            println!("{}", run(&device, &case?)?);
         }
         return Ok(());
     }

@@ -119,8 +119,9 @@ macro_rules! impl_arrays {
 
             #[inline]
             fn terms_mut(&mut self) -> SmallVec<&mut Term, 8> {
-                let $this = self;
-                $each.into_iter().collect()
+                let ($this, mut terms) = (self, SmallVec::new());
+                $each.into_iter().for_each(|term| terms.push(term));
+                terms
             }
         }
     )*};

@@ -40,14 +40,9 @@ pub(crate) fn must_detach(site: Site, array: &mut Term) -> Result<bool> {
 
 /// Whether an expression that is not itself an array reads an array's buffer.
 fn reads(expression: &Term, array: &Term) -> bool {
-    let data = array.flat().node().map(Node::id);
-    let is_read = |node: &Node| {
-        Some(node.id()) == data
-            || node
-                .inputs
-                .iter()
-                .any(|input| input.node().map(Node::id) == data)
-    };
+    let data = array.flat().id();
+    let is_read =
+        |node: &Node| node.id() == data || node.inputs.iter().any(|input| input.id() == data);
     expression.buffer().is_none()
         && nodes_of(std::slice::from_ref(expression))
             .into_iter()
@@ -112,13 +107,13 @@ fn make_unique(site: Site, array: &mut Term) -> Result<()> {
         && let Some(buffer) = array.buffer()
     {
         let copy = buffer.copy_to(buffer.device())?;
-        *array = Term::data(site, copy, array.dtype(), array.shape());
+        *array = Term::data(site, copy, array.dtype, array.shape());
     }
     Ok(())
 }
 
 fn store(site: Site, array: &mut Term, slices: &[Slice], value: Term) -> Result<()> {
-    let (shape, dtype) = (*array.shape(), array.dtype());
+    let (shape, dtype) = (*array.shape(), array.dtype);
     let view = slice::view(site, &shape, slices)?;
     let part = Shape::trusted(view.axes.iter().map(|axis| axis.0));
     let mut value = fitted(site, value, &part)?;
@@ -128,8 +123,7 @@ fn store(site: Site, array: &mut Term, slices: &[Slice], value: Term) -> Result<
     };
     write(array, value.clone()).check()?;
     // The value may read the target, or hold a bad index.
-    let checks_indices = value.node().is_some_and(|node| node.checks_indices);
-    if (checks_indices || !array.is_unique()) && value.device().is_some() {
+    if (value.checks_indices || !array.is_unique()) && value.device_id != 0 {
         let lazy = value.buffer().is_none();
         value = value.evaluated(site)?;
         let whole =
@@ -171,7 +165,7 @@ fn scatter_add(
     axis: i128,
     [indices, values]: [Term; 2],
 ) -> Result<()> {
-    let (shape, dtype) = (*array.shape(), array.dtype());
+    let (shape, dtype) = (*array.shape(), array.dtype);
     let axis = resolve(site, axis, &shape)?;
     let &[count] = &indices.check()?.shape()[..] else {
         let shape = indices.shape().to_vec();

@@ -3,9 +3,8 @@
 use super::arguments::Argument;
 use crate::array::must_detach;
 use crate::device::{Buffer, on_runtime};
-use crate::eval::{Terms, allocate_results, error_of, position_of, report};
-use crate::expr::{Flat, Hole, Kind, Node, Term, common_device_id};
-use crate::program::Arguments;
+use crate::eval::{Terms, allocate_results, device_of, error_of, position_of, report};
+use crate::expr::{Flat, Kind, Node, Term, check_together};
 use crate::runtime::{Executable, Slots, Stop, Temporaries};
 use crate::{Device, Error, PlanReport, Result, Shape, Site};
 use parking_lot::Mutex;
@@ -13,13 +12,14 @@ use smallvec::SmallVec;
 
 pub(super) struct Function {
     device: Device,
+    device_id: usize,
     /// The placeholder of each argument.
     parameters: Vec<Term>,
     /// The results' expressions, which keep alive the arrays that the function captured.
     roots: Terms,
-    /// The program's arguments, but for the holes, each of which has its parameter's position.
-    constants: Arguments,
-    holes: Vec<(Hole, usize)>,
+    /// Where each of the program's addresses and scalars comes from.
+    addresses: Vec<Origin>,
+    scalars: Vec<Origin>,
     /// For arguments that are aligned, as all but other libraries' arrays are.
     executable: Executable,
     /// Sets of temporaries that no call is using. They never go back to the pool while the function
@@ -35,10 +35,21 @@ struct Workspace {
     places: Vec<(usize, usize, usize)>,
 }
 
-/// The addresses and scalars of one call.
-struct Call {
-    addresses: SmallVec<usize, 16>,
-    scalars: SmallVec<u64, 16>,
+/// The most arguments that a tuple has.
+const ARGUMENTS: usize = 8;
+
+/// The address or the bits of each argument of a call, and then zeros.
+type Words = [u64; ARGUMENTS + 1];
+
+/// A word that a program takes: the sum of one of a call's [`Words`] and a constant.
+#[derive(Clone, Copy)]
+struct Origin(usize, u64);
+
+impl Origin {
+    #[inline]
+    fn among(&self, words: &Words) -> u64 {
+        words[self.0].wrapping_add(self.1)
+    }
 }
 
 /// A placeholder for each argument.
@@ -47,7 +58,7 @@ pub(super) fn parameters(site: Site, arguments: &[Argument]) -> Vec<Term> {
         Argument::Array(array) => Term::derived(
             site,
             Kind::Placeholder(array.device().cloned()),
-            array.dtype(),
+            array.dtype,
             array.shape(),
             [],
         ),
@@ -58,44 +69,41 @@ pub(super) fn parameters(site: Site, arguments: &[Argument]) -> Vec<Term> {
     arguments.iter().map(placeholder).collect()
 }
 
-impl Argument<'_> {
-    /// An array's address, or a scalar's bits.
-    #[inline]
-    fn word(self) -> u64 {
-        match self {
-            Self::Array(array) => array.buffer().map_or(0, Buffer::address) as u64,
-            Self::Scalar(_, bits) => bits,
-        }
-    }
-}
-
 impl Function {
     pub fn new(site: Site, parameters: Vec<Term>, roots: Terms) -> Result<Self> {
-        roots.iter().try_for_each(|root| root.check().map(drop))?;
         let terms = [&parameters[..], &roots].concat();
-        common_device_id(site, &terms)?;
-        let device = terms
-            .iter()
-            .find_map(Term::device)
-            .unwrap_or(&Device::CPU)
-            .clone();
+        check_together(site, &terms)?;
+        let device = device_of(&terms).unwrap_or(&Device::CPU).clone();
         let mut flat = Flat::default();
         flat.flatten(&roots, |_| {});
         let Flat {
             program,
-            arguments: constants,
+            arguments,
             holes,
             ..
         } = flat;
-        let ids = || parameters.iter().filter_map(Term::node).map(Node::id);
-        let holes = (holes.into_iter()).map(|hole| Ok((hole, position_of(&hole, ids())?)));
+        let mut addresses: Vec<_> = (arguments.addresses.iter())
+            .map(|&address| Origin(ARGUMENTS, address as u64))
+            .collect();
+        let mut scalars: Vec<_> = (arguments.scalars.iter())
+            .map(|&bits| Origin(ARGUMENTS, bits))
+            .collect();
+        for hole in holes {
+            let origins = if hole.is_scalar {
+                &mut scalars
+            } else {
+                &mut addresses
+            };
+            origins[hole.index].0 = position_of(&hole, parameters.iter().map(|term| term.id()))?;
+        }
         Ok(Self {
-            holes: holes.collect::<Result<_>>()?,
-            executable: on_runtime!(device, runtime => runtime.compile(&program, &constants.sizes, &constants.addresses))?,
+            executable: on_runtime!(device, runtime => runtime.compile(&program, &arguments.sizes, &arguments.addresses))?,
+            device_id: device.id(),
             device,
             parameters,
             roots,
-            constants,
+            addresses,
+            scalars,
             workspaces: Mutex::default(),
         })
     }
@@ -105,153 +113,203 @@ impl Function {
     }
 
     /// Checks that an array is on the function's device, and has the type and shape of `like`.
-    #[inline]
+    #[inline(always)]
     fn check(
         &self,
-        site: Site,
-        (role, position): (&'static str, usize),
-        array: &Term,
-        like: &Term,
-    ) -> Result<()> {
-        let device = array.node().map_or(0, |node| node.device_id);
-        if device == self.device.id()
-            && array.dtype() == like.dtype()
-            && array.shape() == like.shape()
+        site: &Site,
+        role: (&'static str, usize),
+        array: &Node,
+        like: &Node,
+    ) -> Result<(), Box<Error>> {
+        if array.device_id == self.device_id
+            && array.dtype == like.dtype
+            && array.shape == like.shape
         {
             return Ok(());
         }
-        std::hint::cold_path();
-        let given = describe(array, array.device().unwrap_or(&self.device));
-        Err(Error::Signature {
+        Err(self.mismatch(site, role, Some(array), Some(like)))
+    }
+
+    #[cold]
+    fn mismatch(
+        &self,
+        &site: &Site,
+        (role, position): (&'static str, usize),
+        given: Option<&Node>,
+        expected: Option<&Node>,
+    ) -> Box<Error> {
+        let describe = |node: &Node, device: Option<&Device>| {
+            let array = format!("{:?}{}", node.dtype, node.shape).to_lowercase();
+            format!("{array} on {}", device.unwrap_or(&self.device))
+        };
+        let device = |array: &'_ Node| {
+            array
+                .kind
+                .device()
+                .or_else(|| device_of(&array.inputs))
+                .cloned()
+        };
+        let given = given.map_or("not an array".into(), |given| {
+            describe(given, device(given).as_ref())
+        });
+        let expected = expected.map_or("nothing".into(), |expected| describe(expected, None));
+        Box::new(Error::Signature {
             site,
             role,
             position,
             given,
-            expected: describe(like, &self.device),
+            expected,
         })
     }
 
-    /// Checks the arguments, whose types the signature has already checked, and fills in the holes.
-    #[inline]
-    fn bind(&self, site: Site, arguments: &[Argument]) -> Result<Call> {
-        for (position, (argument, parameter)) in arguments.iter().zip(&self.parameters).enumerate()
+    /// Checks the arguments, whose types the signature has already checked, and gives their words.
+    #[inline(always)]
+    fn words(&self, site: &Site, arguments: &[Argument]) -> Result<Words, Box<Error>> {
+        let mut words = Words::default();
+        for (position, (&argument, parameter)) in arguments.iter().zip(&self.parameters).enumerate()
         {
-            if let Argument::Array(array) = argument {
-                self.check(site, ("argument", position), array, parameter)?;
-            }
+            words[position] = match argument {
+                Argument::Scalar(_, bits) => bits,
+                Argument::Array(array) => {
+                    self.check(site, ("argument", position), array, parameter)?;
+                    array.buffer().map_or(0, Buffer::address) as u64
+                }
+            };
         }
-        let mut call = Call {
-            addresses: self.constants.addresses[..].into(),
-            scalars: self.constants.scalars[..].into(),
-        };
-        for (hole, position) in &self.holes {
-            hole.fill(
-                arguments[*position].word(),
-                &mut call.addresses,
-                &mut call.scalars,
-            );
-        }
-        Ok(call)
+        Ok(words)
     }
 
-    /// Calls `run` with the executable for a call, and explains a failure.
-    #[inline]
-    fn with_executable<R>(
+    #[inline(always)]
+    fn addresses(&self, words: &Words) -> impl Iterator<Item = usize> {
+        self.addresses
+            .iter()
+            .map(|origin| origin.among(words) as usize)
+    }
+
+    /// Appends the addresses and the scalars of a call to empty lists, which are too large to return.
+    #[inline(always)]
+    fn fill(
         &self,
-        arguments: &[Argument],
-        call: &Call,
-        run: impl FnOnce(&Executable) -> Result<R, Stop>,
-    ) -> Result<R> {
+        words: &Words,
+        addresses: &mut SmallVec<usize, 16>,
+        scalars: &mut SmallVec<u64, 16>,
+    ) {
+        self.addresses(words)
+            .for_each(|address| addresses.push(address));
+        self.executable
+            .plan
+            .buffers
+            .iter()
+            .for_each(|_| addresses.push(0));
+        (self.scalars.iter()).for_each(|origin| scalars.push(origin.among(words)));
+    }
+
+    /// Calls `run` with the slots and the scalars of a call, and explains a failure.
+    #[inline(always)]
+    fn with_slots<R>(
+        &self,
+        words: &Words,
+        run: impl FnOnce(&mut Slots, &[u64]) -> Result<R, Stop>,
+    ) -> Result<R, Box<Error>> {
         let misaligned;
-        let executable = if self.executable.accepts(&call.addresses) {
+        let executable = if self.executable.accepts(self.addresses(words)) {
             &self.executable
         } else {
-            misaligned = self.compile_for(call)?;
+            misaligned = self.realigned(words)?;
             &misaligned
         };
-        run(executable).map_err(|stop| self.error_of(stop, arguments))
+        let (mut addresses, mut scalars) = (SmallVec::new(), SmallVec::new());
+        self.fill(words, &mut addresses, &mut scalars);
+        run(&mut Slots::new(executable, &mut addresses), &scalars)
+            .map_err(|stop| self.error_of(stop, words))
     }
 
     /// The same plan, for the alignment of a call's arguments.
     #[cold]
-    fn compile_for(&self, call: &Call) -> Result<Executable> {
-        on_runtime!(self.device, runtime => runtime.realign(&self.executable, &call.addresses))
+    fn realigned(&self, words: &Words) -> Result<Box<Executable>, Box<Error>> {
+        let addresses: Vec<_> = self.addresses(words).collect();
+        Ok(
+            on_runtime!(self.device, runtime => runtime.realign(&self.executable, &addresses))?
+                .into(),
+        )
     }
 
     #[cold]
-    fn error_of(&self, stop: Stop, arguments: &[Argument]) -> Error {
-        let ids = self.parameters.iter().filter_map(Term::node).map(Node::id);
-        let values: Vec<_> = ids
-            .zip(arguments.iter().map(|argument| argument.word()))
+    fn error_of(&self, stop: Stop, words: &Words) -> Box<Error> {
+        let values: Vec<_> = self
+            .parameters
+            .iter()
+            .map(|term| term.id())
+            .zip(*words)
             .collect();
-        error_of(stop, &self.roots, &values)
+        error_of(stop, &self.roots, &values).into()
     }
 
-    pub fn call(&self, site: Site, arguments: &[Argument]) -> Result<Terms> {
-        let call = self.bind(site, arguments)?;
-        self.with_executable(arguments, &call, |executable| {
+    pub fn call(&self, site: &Site, arguments: &[Argument]) -> Result<Terms, Box<Error>> {
+        self.with_slots(&self.words(site, arguments)?, #[inline(always)] |slots, scalars| {
             self.device.refuse_capture()?;
-            let mut slots = Slots::new(executable, &call.addresses);
-            let results = allocate_results(site, &self.device, &self.roots, &mut slots)?;
+            let results = allocate_results(*site, &self.device, &self.roots, slots)?;
             // SAFETY: the arguments are borrowed and match their placeholders, the roots keep the other
             // inputs alive and write to none, and each result has a new buffer.
-            on_runtime!(self.device, runtime => unsafe { runtime.run(&mut slots, &call.scalars, Temporaries::Pooled) })?;
+            on_runtime!(self.device, runtime => unsafe { runtime.run(slots, scalars, Temporaries::Pooled) })?;
             Ok(results)
         })
     }
 
     pub fn call_into(
         &self,
-        site: Site,
+        site: &Site,
         arguments: &[Argument],
         targets: &mut [&mut Term],
-    ) -> Result<()> {
+    ) -> Result<(), Box<Error>> {
         if targets.len() != self.roots.len() {
             let position = targets.len().min(self.roots.len());
-            let show = |term: Option<&Term>| {
-                term.map_or("missing".into(), |term| describe(term, &self.device))
-            };
-            let (given, expected) = (
-                show(targets.get(position).map(|target| &**target)),
-                show(self.roots.get(position)),
-            );
-            return Err(Error::Signature {
+            let (given, expected) = (targets.get(position), self.roots.get(position));
+            return Err(self.mismatch(
                 site,
-                role: "target",
-                position,
-                given,
-                expected,
-            });
+                ("target", position),
+                given.map(|term| &***term),
+                expected.map(|term| &**term),
+            ));
         }
         let mut in_place = self.executable.plan.checks.is_none();
         for (position, (target, root)) in targets.iter_mut().zip(&self.roots).enumerate() {
             self.check(site, ("target", position), target, root)?;
-            in_place &= !must_detach(site, target)?;
+            in_place &= target.is_unique() || !must_detach(*site, target)?;
         }
         if !in_place {
             return self.call_and_copy(site, arguments, targets);
         }
-        let call = self.bind(site, arguments)?;
-        self.with_executable(arguments, &call, |executable| {
-            let mut slots = Slots::new(executable, &call.addresses);
-            set_results(&mut slots, targets.iter().map(|target| &**target));
-            self.with_workspace(executable, |workspace| {
-                workspace.set(&mut slots);
-                // SAFETY: the inputs are as in `call`. Nothing else refers to a target, so it is no
-                // input, and this call has the workspace to itself.
-                on_runtime!(self.device, runtime => unsafe { runtime.run(&mut slots, &call.scalars, Temporaries::Given) })
-            })
+        self.with_slots(&self.words(site, arguments)?, #[inline(always)] |slots, scalars| {
+            set_results(slots, targets.iter().map(|target| &**target));
+            let has_temporaries = self.executable.plan.buffers.len() > self.roots.len();
+            let workspace = has_temporaries.then(|| self.workspace(slots)).transpose()?;
+            // SAFETY: the inputs are as in `call`. Nothing else refers to a target, so it is no
+            // input, and this call has the workspace to itself.
+            let outcome = on_runtime!(self.device, runtime => unsafe { runtime.run(slots, scalars, Temporaries::Given) });
+            if let Some(workspace) = workspace {
+                self.workspaces.lock().push(workspace);
+            }
+            outcome
         })
+    }
+
+    /// Sets the temporaries' slots to a workspace that no other call is using.
+    fn workspace(&self, slots: &mut Slots) -> Result<Workspace, Box<Error>> {
+        let idle = self.workspaces.lock().pop();
+        let workspace = idle.map_or_else(|| Workspace::new(&self.device, &self.executable), Ok)?;
+        workspace.set(slots);
+        Ok(workspace)
     }
 
     /// Computes the results apart, and then gives them to targets that have been checked.
     #[cold]
     fn call_and_copy(
         &self,
-        site: Site,
+        site: &Site,
         arguments: &[Argument],
         targets: &mut [&mut Term],
-    ) -> Result<()> {
+    ) -> Result<(), Box<Error>> {
         for (target, result) in targets.iter_mut().zip(self.call(site, arguments)?) {
             match (target.is_unique(), target.buffer(), result.buffer()) {
                 // SAFETY: the buffers have one size and one device, and nothing else refers to the target's.
@@ -262,19 +320,17 @@ impl Function {
         Ok(())
     }
 
-    pub fn iterate(&self, site: Site, times: usize, arguments: &[Argument]) -> Result<Terms> {
-        self.bind(site, arguments)?;
+    pub fn iterate(
+        &self,
+        site: &Site,
+        times: usize,
+        arguments: &[Argument],
+    ) -> Result<Terms, Box<Error>> {
+        self.words(site, arguments)?;
         let mut state = Terms::new();
         for (position, root) in self.roots.iter().enumerate() {
             let Some(Argument::Array(array)) = arguments.get(position) else {
-                let (given, expected) = ("not an array".into(), describe(root, &self.device));
-                return Err(Error::Signature {
-                    site,
-                    role: "argument",
-                    position,
-                    given,
-                    expected,
-                });
+                return Err(self.mismatch(site, ("argument", position), None, Some(root)));
             };
             self.check(site, ("argument", position), array, root)?;
             state.push(Term::clone(array));
@@ -286,7 +342,7 @@ impl Function {
             let second = self.call(site, &with_state(&first, arguments))?;
             match self.alternate(site, [&second, &first], arguments, (times - 2) / 2) {
                 Ok(()) => (state, left) = (second, times % 2),
-                Err(Stop::Failed(error)) => return Err(*error),
+                Err(Stop::Failed(error)) => return Err(error),
                 // Calling it step by step finds which call had the bad index.
                 Err(Stop::BadIndex(_)) => {}
             }
@@ -301,40 +357,29 @@ impl Function {
     /// Calls it from one state into the other and back, so many times. Nothing else refers to either.
     fn alternate(
         &self,
-        site: Site,
+        site: &Site,
         states: [&Terms; 2],
         arguments: &[Argument],
         times: usize,
     ) -> Result<(), Stop> {
-        let [there, back] = states.map(|state| self.bind(site, &with_state(state, arguments)));
+        let [there, back] = states.map(|state| self.words(site, &with_state(state, arguments)));
         let (there, back) = (there?, back?);
-        let executable = &self.compile_for(&there)?;
-        let workspace = Workspace::new(&self.device, executable)?;
-        let mut runs = [(&there, states[1]), (&back, states[0])].map(|(call, results)| {
-            let mut slots = Slots::new(executable, &call.addresses);
-            set_results(&mut slots, results.iter());
-            workspace.set(&mut slots);
-            slots
-        });
+        let executable = self.realigned(&there)?;
+        let workspace = Workspace::new(&self.device, &executable)?;
+        let (mut there_slots, mut back_slots, mut scalars) = Default::default();
+        self.fill(&there, &mut there_slots, &mut scalars);
+        self.fill(&back, &mut back_slots, &mut SmallVec::new());
+        let mut runs = [(&mut there_slots, states[1]), (&mut back_slots, states[0])].map(
+            |(addresses, results)| {
+                let mut slots = Slots::new(&executable, addresses);
+                set_results(&mut slots, results.iter());
+                workspace.set(&mut slots);
+                slots
+            },
+        );
         // SAFETY: the inputs are as in `call`, and both states are from the pool, so are aligned alike.
         // Each run writes the state that it does not read, and the workspace is new.
-        on_runtime!(self.device, runtime => unsafe { runtime.repeat(&mut runs, &there.scalars, times) })
-    }
-
-    #[inline]
-    fn with_workspace(
-        &self,
-        executable: &Executable,
-        work: impl FnOnce(&Workspace) -> Result<(), Stop>,
-    ) -> Result<(), Stop> {
-        if executable.plan.buffers.len() == self.roots.len() {
-            return work(&Workspace::default());
-        }
-        let idle = self.workspaces.lock().pop();
-        let workspace = idle.map_or_else(|| Workspace::new(&self.device, executable), Ok)?;
-        let outcome = work(&workspace);
-        self.workspaces.lock().push(workspace);
-        outcome
+        on_runtime!(self.device, runtime => unsafe { runtime.repeat(&mut runs, &scalars, times) })
     }
 }
 
@@ -383,9 +428,4 @@ fn set_results<'a>(slots: &mut Slots, arrays: impl Iterator<Item = &'a Term>) {
 fn with_state<'a>(state: &'a [Term], arguments: &[Argument<'a>]) -> SmallVec<Argument<'a>, 8> {
     let rest = arguments[state.len()..].iter().copied();
     state.iter().map(Argument::Array).chain(rest).collect()
-}
-
-fn describe(term: &Term, device: &Device) -> String {
-    let array = format!("{:?}{}", term.dtype(), term.shape()).to_lowercase();
-    format!("{array} on {device}")
 }

@@ -59,7 +59,7 @@ impl<S, R: Arrays> Compiled<S, R> {
     #[track_caller]
     #[inline]
     pub fn call(&self, arguments: impl Arguments<Signature = S>) -> Result<R> {
-        let results = (self.function).call(Site::new("call"), &arguments.each())?;
+        let results = (self.function).call(&Site::new("call"), &arguments.each())?;
         Ok(R::from_terms(&mut results.into_iter()))
     }
 
@@ -78,11 +78,11 @@ impl<S, R: Arrays> Compiled<S, R> {
         arguments: impl Arguments<Signature = S>,
         targets: &mut R,
     ) -> Result<()> {
-        (self.function).call_into(
-            Site::new("call_into"),
+        Ok(self.function.call_into(
+            &Site::new("call_into"),
             &arguments.each(),
             &mut targets.terms_mut(),
-        )
+        )?)
     }
 
     /// Calls it so many times, with the results of each call as the leading arguments of the next,
@@ -91,7 +91,7 @@ impl<S, R: Arrays> Compiled<S, R> {
     /// Each result must have the type and the shape of the array that it replaces.
     #[track_caller]
     pub fn iterate(&self, times: usize, arguments: impl Arguments<Signature = S>) -> Result<R> {
-        let results = (self.function).iterate(Site::new("iterate"), times, &arguments.each())?;
+        let results = (self.function).iterate(&Site::new("iterate"), times, &arguments.each())?;
         Ok(R::from_terms(&mut results.into_iter()))
     }
 

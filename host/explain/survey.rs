@@ -11,7 +11,8 @@ use foldhash::HashMap;
 /// steps. Otherwise one element could depend on nearly all the work.
 const SPREADS: u8 = 8;
 
-type ByNode<T> = HashMap<*const Node, T>;
+/// By [`Node::id`].
+type ByNode<T> = HashMap<usize, T>;
 
 pub(super) struct Survey<'a> {
     site: Site,
@@ -65,7 +66,7 @@ impl<'a> Survey<'a> {
     }
 
     pub fn stored(&self, node: &Node) -> Option<&Term> {
-        self.stored.get(&(&raw const *node))
+        self.stored.get(&node.id())
     }
 
     /// The witnesses of a float reduction or softmax whose lanes are not empty.
@@ -74,7 +75,7 @@ impl<'a> Survey<'a> {
             Some(all) => all,
             None => self.find_witnesses()?,
         };
-        Ok(&self.witnesses.insert(all)[&(&raw const *node)])
+        Ok(&self.witnesses.insert(all)[&node.id()])
     }
 
     /// It reads the stored values, rather than compute them again.
@@ -82,15 +83,10 @@ impl<'a> Survey<'a> {
         let mut replaced = self.stored.clone();
         let (mut keys, mut witnesses) = (Vec::new(), Vec::new());
         for &node in &self.nodes {
-            let current = |input: &Term| {
-                let found = input
-                    .node()
-                    .and_then(|node| replaced.get(&(&raw const *node)));
-                found.unwrap_or(input).clone()
-            };
+            let current = |input: &Term| replaced.get(&input.id()).unwrap_or(input).clone();
             if let Some(axes) = lane_axes(node) {
                 if node.dtype.is_float() && node.inputs[0].shape().reduced_size(axes) != 0 {
-                    keys.push(&raw const *node);
+                    keys.push(node.id());
                     witnesses.push(witnesses_of(node, current(&node.inputs[0]), axes));
                 }
             } else if let Some(kind) = copy_of(&node.kind) {
@@ -101,7 +97,7 @@ impl<'a> Survey<'a> {
                     &node.shape,
                     node.inputs.iter().map(current),
                 );
-                replaced.entry(node).or_insert(copy);
+                replaced.entry(node.id()).or_insert(copy);
             }
         }
         evaluate_all(self.site, witnesses.as_flattened_mut())?;
@@ -109,19 +105,19 @@ impl<'a> Survey<'a> {
     }
 }
 
-fn worth_storing(root: &Term, nodes: &[&Node]) -> indexmap::IndexMap<*const Node, Term> {
+fn worth_storing(root: &Term, nodes: &[&Node]) -> indexmap::IndexMap<usize, Term> {
     let (mut chosen, mut spreads) = (indexmap::IndexMap::new(), ByNode::<u8>::default());
     // Gives the number of spreading steps that are left between a term and stored values.
     let mut visit = |term: &Term, moved: bool, spreads: &mut ByNode<u8>| {
-        let Some(node) = term.node() else { return 0 };
-        let Some(below) = spreads.get_mut(&(&raw const *node)) else {
+        let node: &Node = term;
+        let Some(below) = spreads.get_mut(&node.id()) else {
             return 0;
         };
         let spread = *below + u8::from(moved && term.is_shared());
         if spread < SPREADS && lane_axes(node).is_none() {
             return spread;
         }
-        chosen.insert(&raw const *node, term.clone());
+        chosen.insert(node.id(), term.clone());
         *below = 0;
         0
     };
@@ -132,7 +128,7 @@ fn worth_storing(root: &Term, nodes: &[&Node]) -> indexmap::IndexMap<*const Node
         );
         let inputs = node.inputs.iter();
         let spread = inputs.map(|input| visit(input, moves, &mut spreads)).max();
-        spreads.insert(node, spread.unwrap_or(0));
+        spreads.insert(node.id(), spread.unwrap_or(0));
     }
     visit(root, false, &mut spreads);
     chosen
@@ -143,12 +139,16 @@ fn copy_of(kind: &Kind) -> Option<Kind> {
     match *kind {
         Kind::Apply(operation) => Some(Kind::Apply(operation)),
         Kind::View(ref view) => Some(Kind::View(view.clone())),
-        Kind::Data(_) | Kind::Placeholder(_) | Kind::Source(..) => None,
+        Kind::Scalar(_)
+        | Kind::Data(_)
+        | Kind::Placeholder(_)
+        | Kind::Source(..)
+        | Kind::Failed(_) => None,
     }
 }
 
 fn witnesses_of(node: &Node, mut items: Term, axes: u8) -> Witnesses {
-    let (site, dtype, shape) = (node.site, items.dtype(), *items.shape());
+    let (site, dtype, shape) = (node.site, items.dtype, *items.shape());
     let reduce = |reduction, items: &Term| {
         let kind = Kind::Apply(Operation::Reduce(reduction, axes));
         Term::derived(
@@ -159,11 +159,11 @@ fn witnesses_of(node: &Node, mut items: Term, axes: u8) -> Witnesses {
             [items.clone()],
         )
     };
-    let pair = [items.clone(), items.clone()];
+    let pair = &mut [items.clone(), items.clone()];
     let numbers = Term::elementwise(site, Operation::Map(Op::equal), DType::Bool, pair);
     let count = reduce(Reduction::Sum, &numbers);
     if skips_nan(node) {
-        let inputs = [numbers, items, Term::Scalar(dtype, 0)];
+        let inputs = &mut [numbers, items, Term::from_bits(dtype, 0)];
         items = Term::elementwise(site, Operation::Select, dtype, inputs);
     }
     let least = reduce(Reduction::ArgMin, &items);

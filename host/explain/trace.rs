@@ -41,7 +41,7 @@ pub(super) fn explain<'a>(values: Values<'a>, site: Site, result: Place<'a>) -> 
     for (&operand, &value) in operands.iter().zip(&nan.operands) {
         if value.is_infinite() {
             let (end, mut origin, _) = tracer.follow(nan.site, operand, value)?;
-            if operand.term.node().is_none() {
+            if is_scalar(operand.term) {
                 (origin.shape, origin.index) = (nan.shape.clone(), nan.index.clone());
             }
             if !seen.contains(&end.key()) {
@@ -56,6 +56,10 @@ pub(super) fn explain<'a>(values: Values<'a>, site: Site, result: Place<'a>) -> 
         infinities,
         unskipped_by: tracer.unskipped_by,
     })
+}
+
+fn is_scalar(term: &Term) -> bool {
+    matches!(term.kind, Kind::Scalar(_))
 }
 
 /// Whether both are NaN, or both are infinite.
@@ -84,16 +88,16 @@ impl<'a> Tracer<'a> {
         let mut last = place;
         loop {
             let mut value = self.value(place)?;
-            if let Some(node) = place.term.node() {
-                (site, last) = (node.site, place);
+            if !is_scalar(place.term) {
+                (site, last) = (place.term.site, place);
             }
-            let blame = match place.term.node() {
+            let blame = match () {
                 _ if !alike(value, expected) => {
                     value = expected;
                     Blame::Made(Cause::Rounding, Places::new())
                 }
-                Some(node) => self.blame(node, place, value)?,
-                None => Blame::Made(Cause::Scalar, Places::new()),
+                _ if is_scalar(place.term) => Blame::Made(Cause::Scalar, Places::new()),
+                _ => self.blame(place.term, place, value)?,
             };
             match blame {
                 Blame::Passed(operand) => place = operand,
@@ -105,7 +109,7 @@ impl<'a> Tracer<'a> {
                         index: last.index(),
                         value,
                         operands: self.each_value(&operands)?,
-                        dtype: operands.first().unwrap_or(&place).term.dtype(),
+                        dtype: operands.first().unwrap_or(&place).term.dtype,
                     };
                     return Ok((place, origin, operands));
                 }
@@ -170,8 +174,8 @@ impl<'a> Tracer<'a> {
         if let Some(item) = self.carrier(&suspects, value)? {
             return Ok(Blame::Passed(item));
         }
-        let needed = match node.inputs.get(1) {
-            Some(&Term::Scalar(_, ddof)) => (f64::from_bits(ddof) as usize).saturating_add(1),
+        let needed = match node.inputs.get(1).map(|ddof| &ddof.kind) {
+            Some(&Kind::Scalar(ddof)) => (f64::from_bits(ddof) as usize).saturating_add(1),
             _ => 1,
         };
         if count < needed {

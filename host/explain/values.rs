@@ -8,6 +8,7 @@ use crate::{Expr, Result, Shape, Site};
 use evenkeel_ir::DType;
 use foldhash::HashMap;
 use smallvec::SmallVec;
+use std::sync::LazyLock;
 
 /// An element of a term, by its row-major position.
 #[derive(Clone, Copy)]
@@ -33,19 +34,12 @@ impl<'a> Place<'a> {
     }
 
     pub fn key(self) -> Key {
-        match self.term.node() {
-            Some(node) => Key::Element(node, self.position),
-            None => Key::Scalar(self.term),
-        }
+        (self.term.id(), self.position)
     }
 }
 
 /// Equal for one element of one node, however it was reached.
-#[derive(PartialEq, Eq, Hash)]
-pub(super) enum Key {
-    Element(*const Node, usize),
-    Scalar(*const Term),
-}
+pub(super) type Key = (usize, usize);
 
 /// An element of any type, exactly.
 #[derive(Clone, Copy)]
@@ -62,7 +56,7 @@ impl Value {
             axes: SmallVec::new(),
         };
         let element = term.viewed_as(site, &view, &Shape::SCALAR);
-        Ok(if term.dtype().is_float() {
+        Ok(if term.dtype.is_float() {
             Self::Float(Expr::new(element.cast(site, DType::F64)).item()?)
         } else {
             Self::Integer(Expr::new(element.cast(site, DType::I64)).item()?)
@@ -149,11 +143,13 @@ impl<'a> Values<'a> {
 
     /// A term with the same elements that depends on no other, or else the node to redo.
     fn whole(&self, term: &'a Term) -> Result<&Term, &'a Node> {
-        match term.node() {
-            Some(node) if !matches!(node.kind, Kind::Data(_) | Kind::Source(..)) => {
-                self.survey.stored(node).ok_or(node)
-            }
-            _ => Ok(term),
+        match term.kind {
+            Kind::Apply(_) | Kind::View(_) => self.survey.stored(term).ok_or(term),
+            Kind::Scalar(_)
+            | Kind::Data(_)
+            | Kind::Placeholder(_)
+            | Kind::Source(..)
+            | Kind::Failed(_) => Ok(term),
         }
     }
 
@@ -172,7 +168,11 @@ impl<'a> Values<'a> {
         let operation = match node.kind {
             Kind::View(ref view) => return [first(view.locate(place.position))].into(),
             Kind::Apply(operation) => operation,
-            Kind::Data(_) | Kind::Placeholder(_) | Kind::Source(..) => return Places::new(),
+            Kind::Scalar(_)
+            | Kind::Data(_)
+            | Kind::Placeholder(_)
+            | Kind::Source(..)
+            | Kind::Failed(_) => return Places::new(),
         };
         let copied = match operation {
             Operation::Reshape => first(place.position),
@@ -195,7 +195,7 @@ impl<'a> Values<'a> {
                     }
                     // Without a fill the index was checked, and only a rounding can have moved it.
                     None => {
-                        static ZERO: Term = Term::Scalar(DType::U8, 0);
+                        static ZERO: LazyLock<Term> = LazyLock::new(|| Term::scalar(0u8));
                         Place::at(inputs.get(2).unwrap_or(&ZERO), &index)
                     }
                 }
@@ -222,13 +222,13 @@ impl<'a> Values<'a> {
         };
         let scalar = |place: &Place| {
             let value = self.known[&place.key()];
-            value.term().cast(self.site, place.term.dtype())
+            value.term().cast(self.site, place.term.dtype)
         };
         let result = Term::elementwise(
             self.site,
             operation,
             node.dtype,
-            operands.iter().map(scalar),
+            &mut operands.iter().map(scalar).collect::<Vec<_>>(),
         );
         Value::fetch(self.site, &result, 0)
     }

@@ -2,49 +2,62 @@
 
 use super::{Kind, Term};
 use crate::program::Operation;
-use crate::{Element, Expr, Float, Integer, Number, Shape, Site};
+use crate::{Element, Error, Expr, Float, Integer, Number, Shape, Site};
 use evenkeel_ir::{DType, Op};
 
 impl Term {
-    /// An element-wise operation, whose inputs broadcast.
+    /// An element-wise operation, whose inputs broadcast. It takes them, and leaves them to be dropped.
     pub(crate) fn elementwise(
         site: Site,
         operation: Operation,
         dtype: DType,
-        inputs: impl IntoIterator<Item = Self>,
+        inputs: &mut [Self],
     ) -> Self {
-        Self::build(site, dtype, inputs, |inputs, shape| {
-            let mut shapes = inputs
-                .iter()
-                .map(Self::shape)
-                .filter(|shape| !shape.is_empty());
-            *shape = *shapes.next().unwrap_or(&Shape::SCALAR);
-            for other in shapes {
-                if other != shape {
-                    *shape = shape.checked_broadcast(site, other)?;
+        #[inline(never)]
+        fn broadcast(site: &Site, shape: &mut Shape, other: &Shape) -> Result<(), Box<Error>> {
+            *shape = shape.checked_broadcast(*site, other)?;
+            Ok(())
+        }
+        Self::build(
+            site,
+            dtype,
+            inputs.iter_mut().map(Self::move_out),
+            #[inline(always)]
+            |node| {
+                let mut shapes = node
+                    .inputs
+                    .iter()
+                    .map(Self::shape)
+                    .filter(|shape| !shape.is_empty());
+                node.shape = *shapes.next().unwrap_or(&Shape::SCALAR);
+                for other in shapes {
+                    if *other != node.shape {
+                        broadcast(&node.site, &mut node.shape, other)?;
+                    }
                 }
-            }
-            Ok(Kind::Apply(operation))
-        })
+                node.set_kind(Kind::Apply(operation));
+                Ok(())
+            },
+        )
     }
 
     pub(crate) fn cast(&self, site: Site, dtype: DType) -> Self {
-        if self.dtype() == dtype {
+        if self.dtype == dtype {
             return self.clone();
         }
-        Self::elementwise(site, Operation::Cast, dtype, [self.clone()])
+        Self::elementwise(site, Operation::Cast, dtype, &mut [self.clone()])
     }
 }
 
 impl<T: Element> Expr<T> {
     #[track_caller]
     #[inline]
-    pub(crate) fn map<const N: usize>(op: Op, inputs: [Term; N]) -> Self {
+    pub(crate) fn map<const N: usize>(op: Op, mut inputs: [Term; N]) -> Self {
         Self::new(Term::elementwise(
             Site::new(op.name()),
             Operation::Map(op),
             T::DTYPE,
-            inputs,
+            &mut inputs,
         ))
     }
 
@@ -99,7 +112,7 @@ pub fn where_<T: Element>(
     a: impl Into<Expr<T>>,
     b: impl Into<Expr<T>>,
 ) -> Expr<T> {
-    let inputs = [mask.into().term, a.into().term, b.into().term];
+    let inputs = &mut [mask.into().term, a.into().term, b.into().term];
     Expr::new(Term::elementwise(
         Site::new("where_"),
         Operation::Select,

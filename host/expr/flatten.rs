@@ -2,12 +2,10 @@
 
 use super::{Kind, Node, Term};
 use crate::Shape;
-use crate::device::Device;
 use crate::program::{Arguments, Instruction, Operation, Program};
 use crate::shape::View;
 use foldhash::HashMap;
-use smallvec::SmallVec;
-use std::collections::hash_map::Entry;
+use std::hash::Hash;
 
 /// Flattened expressions. Flattening others reuses its memory.
 #[derive(Default)]
@@ -17,9 +15,47 @@ pub(crate) struct Flat {
     /// Each use of a placeholder, whose address or scalar is still to be added to the arguments.
     pub holes: Vec<Hole>,
     /// The slot of each input, by its placeholder's [`Node::id`] or else 0, and its address.
-    slots: HashMap<(usize, usize), u32>,
+    slots: Numbers<(usize, usize)>,
     /// The instruction of each node that may be met again, by [`Node::id`].
-    shared: HashMap<usize, u32>,
+    shared: Numbers<usize>,
+    /// Only the memory of the stack of open nodes.
+    open: Vec<[usize; 3]>,
+}
+
+/// A map to numbers. Most expressions have so few entries that searching beats hashing.
+#[derive(Default)]
+struct Numbers<K> {
+    first: Vec<(K, u32)>,
+    rest: HashMap<K, u32>,
+}
+
+impl<K: Copy + Eq + Hash> Numbers<K> {
+    const SEARCHED: usize = 24;
+
+    #[inline]
+    fn clear(&mut self) {
+        self.first.clear();
+        if !self.rest.is_empty() {
+            self.rest.clear();
+        }
+    }
+
+    #[inline]
+    fn get(&self, key: K) -> Option<u32> {
+        match self.first.iter().find(|entry| entry.0 == key) {
+            Some(entry) => Some(entry.1),
+            None if self.rest.is_empty() => None,
+            None => self.rest.get(&key).copied(),
+        }
+    }
+
+    #[inline]
+    fn insert(&mut self, key: K, number: usize) {
+        if self.first.len() < Self::SEARCHED {
+            return self.first.push((key, number as u32));
+        }
+        self.rest.insert(key, number as u32);
+    }
 }
 
 /// A place in the arguments that waits for the value of a placeholder.
@@ -33,91 +69,89 @@ pub(crate) struct Hole {
     pub index: usize,
 }
 
-impl Hole {
-    /// Fills it with an array's address or a scalar's bits.
-    #[inline]
-    pub fn fill(&self, word: u64, addresses: &mut [usize], scalars: &mut [u64]) {
-        match self.is_scalar {
-            true => scalars[self.index] = word,
-            false => addresses[self.index] = addresses[self.index].wrapping_add(word as usize),
-        }
-    }
-}
-
 impl Flat {
-    /// Flattens roots that carry no error, and gives the device of their data. It calls `emitted`
+    /// Flattens roots that carry no error. It calls `emitted`
     /// with the node of each instruction, if that has one.
-    pub fn flatten<'a>(
-        &mut self,
-        roots: &'a [Term],
-        mut emitted: impl FnMut(Option<&'a Node>),
-    ) -> Option<&'a Device> {
-        self.program.instructions.clear();
+    pub fn flatten<'a>(&mut self, roots: &'a [Term], mut emitted: impl FnMut(Option<&'a Node>)) {
+        self.program.clear();
         self.arguments.addresses.clear();
         self.arguments.scalars.clear();
         self.arguments.sizes.clear();
         self.holes.clear();
         self.slots.clear();
         self.shared.clear();
-        let mut device = None;
-        // Each node whose inputs are being visited, whether it is shared, and the terms after it.
-        let mut open = SmallVec::<(&Node, bool, &[Term]), 32>::new();
+        // Each node whose inputs are being visited, and the terms after it.
+        let mut open: Vec<(&Term, &[Term])> = reuse(std::mem::take(&mut self.open));
         let mut terms = roots;
         loop {
             let Some(term) = terms.split_off_first() else {
-                let Some((node, is_shared, rest)) = open.pop() else {
-                    return device;
+                let Some((term, rest)) = open.pop() else {
+                    break;
                 };
-                if is_shared {
-                    let instruction = self.program.instructions.len() as u32;
+                let (node, instruction): (&Node, _) = (term, self.program.instructions().len());
+                match node.kind {
+                    Kind::Apply(operation) => self.operation(node, operation),
+                    Kind::Source(source, _) => self.operation(node, Operation::Source(source)),
+                    Kind::View(ref view) => self.view(&node.shape, view, view.offset),
+                    Kind::Scalar(_) | Kind::Data(_) | Kind::Placeholder(_) | Kind::Failed(_) => {
+                        unreachable!("a leaf is never open")
+                    }
+                }
+                emitted(Some(node));
+                if term.is_shared() {
                     self.shared.insert(node.id(), instruction);
                 }
-                self.operation(node);
-                emitted(Some(node));
                 terms = rest;
                 continue;
             };
-            let Some(node) = term.node() else {
-                if let Term::Scalar(dtype, bits) = *term {
-                    self.arguments.scalars.push(bits);
-                    self.push(Instruction::Scalar(dtype));
+            let node: &Node = term;
+            match node.kind {
+                Kind::Scalar(bits) => {
+                    self.scalar(node, bits);
                     emitted(None);
                 }
-                continue;
-            };
-            let (leaf, view) = match &node.kind {
-                Kind::View(view) => (node.inputs[0].node(), Some(view)),
-                Kind::Apply(Operation::Reshape) => (node.inputs[0].node(), None),
-                Kind::Data(_) | Kind::Placeholder(_) | Kind::Source(..) | Kind::Apply(_) => {
-                    (Some(node), None)
+                Kind::Data(_)
+                | Kind::Placeholder(_)
+                | Kind::View(_)
+                | Kind::Apply(Operation::Reshape)
+                    if let Some(array) = array_below(node) =>
+                {
+                    let view = if let Kind::View(view) = &node.kind {
+                        Some(view)
+                    } else {
+                        None
+                    };
+                    self.input(node, array, view.map_or(0, |view| view.offset));
+                    emitted(Some(node));
+                    if let Some(view) = view {
+                        self.view(&node.shape, view, 0);
+                        emitted(Some(node));
+                    }
                 }
-            };
-            device = device.or_else(|| leaf?.kind.device());
-            if let Some(array) = leaf.and_then(array_of) {
-                self.input(node, array, view.map_or(0, |view| view.offset));
-                emitted(Some(node));
-                if let Some(view) = view {
-                    self.view(&node.shape, view, 0);
+                Kind::Placeholder(_) => {
+                    self.hole(node, true, self.arguments.scalars.len());
+                    self.scalar(node, 0);
                     emitted(Some(node));
                 }
-                continue;
-            }
-            let is_shared = term.is_shared();
-            if is_shared && let Some(&instruction) = self.shared.get(&node.id()) {
-                self.push(Instruction::Repeat(instruction));
-                emitted(None);
-            } else {
-                open.push((node, is_shared, std::mem::replace(&mut terms, &node.inputs)));
+                _ if term.is_shared()
+                    && let Some(instruction) = self.shared.get(node.id()) =>
+                {
+                    self.program.push(Instruction::Repeat(instruction));
+                    emitted(None);
+                }
+                _ => open.push((term, std::mem::replace(&mut terms, &node.inputs))),
             }
         }
+        self.open = reuse(open);
     }
 
-    #[inline]
-    fn push(&mut self, instruction: Instruction) {
-        self.program.instructions.push(instruction);
+    #[inline(always)]
+    fn scalar(&mut self, node: &Node, bits: u64) {
+        self.arguments.scalars.push(bits);
+        self.program.push(Instruction::Scalar(node.dtype));
     }
 
-    #[inline]
+    #[inline(always)]
     fn shape(&mut self, shape: &Shape) -> u8 {
         for &size in shape.iter() {
             self.arguments.sizes.push(size as isize);
@@ -136,21 +170,19 @@ impl Flat {
 
     /// An array, or a view or a reshape of one. A view's offset is added to the address, so that
     /// slices at different offsets share a plan.
-    #[inline]
+    #[inline(always)]
     fn input(&mut self, node: &Node, (placeholder, start): Storage, offset: isize) {
         let address = start.wrapping_add_signed(offset.wrapping_mul(node.dtype.size() as isize));
-        let next = self.arguments.addresses.len();
-        let slot = match self.slots.entry((placeholder.map_or(0, Node::id), address)) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(new) => {
-                new.insert(next as u32);
-                self.arguments.addresses.push(address);
-                placeholder.inspect(|placeholder| self.hole(placeholder, false, next));
-                next as u32
-            }
-        };
+        let key = (placeholder.map_or(0, Node::id), address);
+        let slot = self.slots.get(key).unwrap_or_else(|| {
+            let slot = self.arguments.addresses.len();
+            self.slots.insert(key, slot);
+            self.arguments.addresses.push(address);
+            placeholder.inspect(|placeholder| self.hole(placeholder, false, slot));
+            slot as u32
+        });
         let (dtype, rank) = (node.dtype, self.shape(&node.shape));
-        self.push(Instruction::Input { slot, dtype, rank });
+        self.program.push(Instruction::Input { slot, dtype, rank });
     }
 
     fn view(&mut self, shape: &Shape, view: &View, offset: isize) {
@@ -159,28 +191,16 @@ impl Flat {
         for &(size, stride) in &view.axes {
             self.arguments.sizes.extend([size as isize, stride]);
         }
-        self.push(Instruction::View { rank, axes });
+        self.program.push(Instruction::View { rank, axes });
     }
 
-    /// A node that is not an input, once its operands have been flattened.
-    #[inline]
-    fn operation(&mut self, node: &Node) {
-        let operation = match node.kind {
-            Kind::Apply(operation) => operation,
-            Kind::Source(source, _) => Operation::Source(source),
-            Kind::View(ref view) => return self.view(&node.shape, view, view.offset),
-            Kind::Placeholder(_) => {
-                self.hole(node, true, self.arguments.scalars.len());
-                self.arguments.scalars.push(0);
-                return self.push(Instruction::Scalar(node.dtype));
-            }
-            Kind::Data(_) => unreachable!("data is an input"),
-        };
+    #[inline(always)]
+    fn operation(&mut self, node: &Node, operation: Operation) {
         let rank = match operation.is_elementwise() {
             true => 0,
             false => self.shape(&node.shape),
         };
-        self.push(Instruction::Apply {
+        self.program.push(Instruction::Apply {
             operation,
             operands: node.inputs.len() as u32,
             dtype: node.dtype,
@@ -192,19 +212,28 @@ impl Flat {
 /// Where an array is: at an address, or so many bytes into the one that a placeholder stands for.
 type Storage<'a> = (Option<&'a Node>, usize);
 
-/// The storage of a node that is an array. A placeholder of rank 0 on no device is a scalar.
-#[inline]
-fn array_of(node: &Node) -> Option<Storage<'_>> {
-    match &node.kind {
+/// The storage of a node that is an array, or a view or a reshape of one. A placeholder of rank 0 on
+/// no device is a scalar instead.
+#[inline(always)]
+fn array_below(node: &Node) -> Option<Storage<'_>> {
+    let is_view = matches!(node.kind, Kind::View(_) | Kind::Apply(Operation::Reshape));
+    let array: &Node = if is_view { &node.inputs[0] } else { node };
+    match &array.kind {
         Kind::Data(buffer) => Some((None, buffer.address())),
-        Kind::Placeholder(device) => {
-            (device.is_some() || !node.shape.is_empty()).then_some((Some(node), 0))
+        Kind::Placeholder(device) if device.is_some() || !array.shape.is_empty() => {
+            Some((Some(array), 0))
         }
-        Kind::Source(..) | Kind::View(_) | Kind::Apply(_) => None,
+        _ => None,
     }
 }
 
-/// The node of each instruction of the program of some roots, so each node after its inputs.
+/// The memory of an empty list, for items of the same size with another lifetime.
+#[inline]
+fn reuse<A, B>(list: Vec<A>) -> Vec<B> {
+    list.into_iter().filter_map(|_| None).collect()
+}
+
+/// The node of each instruction of the program of some roots: each computed node once, after its inputs.
 pub(crate) fn nodes_of(roots: &[Term]) -> Vec<Option<&Node>> {
     let mut nodes = Vec::new();
     Flat::default().flatten(roots, |node| nodes.push(node));

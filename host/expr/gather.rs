@@ -1,6 +1,6 @@
 //! Gathers. Each is a `take_along_axis` of operands reshaped to broadcast.
 
-use super::{Inputs, Kind, Term};
+use super::{Kind, Term};
 use crate::axes::resolve;
 use crate::program::Operation;
 use crate::shape::Dims;
@@ -9,9 +9,9 @@ use std::iter::repeat_n;
 
 impl Term {
     /// `take_along_axis`, with a fill for bad indices if there is a third input.
-    fn gather(site: Site, axis: i128, inputs: Inputs) -> Self {
-        Self::build(site, inputs[0].dtype(), inputs, |inputs, shape| {
-            let (source, indices) = (inputs[0].shape(), inputs[1].shape());
+    fn gather(site: Site, axis: i128, inputs: Vec<Self>) -> Self {
+        Self::build(site, inputs[0].dtype, inputs, |node| {
+            let (source, indices) = (node.inputs[0].shape(), node.inputs[1].shape());
             let axis = resolve(site, axis, source)?;
             if indices.len() != source.len() {
                 let (given, expected) = (indices.len(), source.len());
@@ -20,7 +20,8 @@ impl Term {
                     given,
                     expected,
                     shape: source.to_vec(),
-                });
+                }
+                .into());
             }
             let both = source.with(axis, 1).broadcast(indices);
             let both = both.ok_or_else(|| Error::Broadcast {
@@ -28,8 +29,9 @@ impl Term {
                 left: source.to_vec(),
                 right: indices.to_vec(),
             })?;
-            *shape = Shape::new(site, &both)?;
-            Ok(Kind::Apply(Operation::Gather(axis as u8)))
+            node.shape = Shape::new(site, &both)?;
+            node.set_kind(Kind::Apply(Operation::Gather(axis as u8)));
+            Ok(())
         })
     }
 
@@ -47,11 +49,10 @@ impl Term {
             let padding = spread.len() - axis - picks.len();
             let padded =
                 Shape::trusted(ones(axis).chain(picks.iter().copied()).chain(ones(padding)));
-            let mut inputs: Inputs = [
+            let mut inputs = vec![
                 self.reshaped(site, Shape::new(site, &spread)?),
                 indices.reshaped(site, padded),
-            ]
-            .into();
+            ];
             if let Some(fill) = fill {
                 fill.check()?.shape().check_broadcasts_to(site, &shape)?;
                 let mut dims: Dims = ones(shape.len() - fill.shape().len())

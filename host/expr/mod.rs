@@ -12,10 +12,10 @@ mod view;
 
 pub use elementwise::where_;
 pub(crate) use flatten::{Flat, Hole, nodes_of};
-pub(crate) use node::{Inputs, Kind, Node};
+pub(crate) use node::{Kind, Node, Term};
 pub(crate) use source::filled;
 pub use source::{arange, normal, uniform};
-pub(crate) use term::{Term, common_device_id};
+pub(crate) use term::check_together;
 pub use view::concat;
 
 use crate::{Element, Result, Shape, Site};

@@ -1,6 +1,6 @@
 //! Reductions, and the functions along an axis.
 
-use super::{Inputs, Kind, Term};
+use super::{Kind, Term};
 use crate::axes::resolve;
 use crate::program::{Operation, Reduction};
 use crate::{Axes, Axis, Element, Error, Expr, Float, Result, Site};
@@ -18,10 +18,9 @@ fn reduce<A: Axes, U: Element>(
     reduction: Reduction,
     empty: Empty,
     axes: A,
-    inputs: impl IntoIterator<Item = Term>,
+    inputs: (Term, Option<Term>),
 ) -> Expr<U> {
     let axes = |shape: &[usize]| axes.set(site, shape);
-    let inputs = inputs.into_iter().collect();
     Expr::new(Term::reduce(
         site,
         reduction,
@@ -42,25 +41,26 @@ impl Term {
         empty: Empty,
         (axes, keep): (AxesOf, bool),
         dtype: DType,
-        inputs: Inputs,
+        (items, ddof): (Self, Option<Self>),
     ) -> Self {
-        Self::build(site, dtype, inputs, |inputs, result| {
-            let shape = inputs[0].shape();
+        Self::build(site, dtype, [items].into_iter().chain(ddof), |node| {
+            let shape = node.inputs[0].shape();
             let axes = axes(shape)?;
             if empty == Empty::Refused && shape.reduced_size(axes) == 0 {
                 let shape = shape.to_vec();
-                return Err(Error::EmptyReduction { site, shape });
+                return Err(Error::EmptyReduction { site, shape }.into());
             }
-            *result = shape.reduced(axes, keep);
-            Ok(Kind::Apply(Operation::Reduce(reduction, axes)))
+            node.shape = shape.reduced(axes, keep);
+            node.set_kind(Kind::Apply(Operation::Reduce(reduction, axes)));
+            Ok(())
         })
     }
 
     fn softmax(&self, site: Site, axis: i128, log: bool) -> Self {
-        Self::build(site, self.dtype(), [self.clone()], |_, shape| {
-            *shape = *self.shape();
+        self.derive(|shape| {
             let axis = resolve(site, axis, shape)? as u8;
-            Ok(Kind::Apply(Operation::Softmax { axis, log }))
+            let kind = Kind::Apply(Operation::Softmax { axis, log });
+            Ok(Self::derived(site, kind, self.dtype, shape, [self.clone()]))
         })
     }
 }
@@ -70,7 +70,7 @@ macro_rules! reductions {
         $(#[$doc])*
         #[track_caller]
         pub fn $name(&self, axes: impl Axes $(, $ddof: usize)?) -> Expr<$output> {
-            let inputs = [self.term.clone() $(, Term::scalar($ddof as f64))?];
+            let inputs = (self.term.clone(), None$(.or(Some(Term::scalar($ddof as f64))))?);
             reduce(Site::new(stringify!($name)), Reduction::$reduction, Empty::$empty, axes, inputs)
         }
     )*};
@@ -116,7 +116,7 @@ impl<T: Element> Expr<T> {
             Reduction::Max,
             Empty::Allowed,
             axes,
-            [self.term.cast(site, DType::Bool)],
+            (self.term.cast(site, DType::Bool), None),
         )
     }
 
@@ -129,7 +129,7 @@ impl<T: Element> Expr<T> {
             Reduction::Min,
             Empty::Allowed,
             axes,
-            [self.term.cast(site, DType::Bool)],
+            (self.term.cast(site, DType::Bool), None),
         )
     }
 
@@ -162,12 +162,18 @@ impl<T: Element> Expr<T> {
         axes: impl Axes,
         initial: Self,
     ) -> Self {
-        let extreme: Self = reduce(site, reduction, Empty::Allowed, axes, [self.term.clone()]);
+        let extreme: Self = reduce(
+            site,
+            reduction,
+            Empty::Allowed,
+            axes,
+            (self.term.clone(), None),
+        );
         Self::new(Term::elementwise(
             site,
             Operation::Map(op),
             T::DTYPE,
-            [extreme.term, initial.term],
+            &mut [extreme.term, initial.term],
         ))
     }
 }

@@ -7,16 +7,17 @@ use evenkeel_ir::DType;
 
 impl Term {
     fn source(site: Site, kind: Kind, dtype: DType, sizes: &[usize], input: Option<Self>) -> Self {
-        Self::build(site, dtype, input, |_, shape| {
-            *shape = Shape::new(site, sizes)?;
-            Ok(kind)
+        Self::build(site, dtype, input, |node| {
+            node.shape = Shape::new(site, sizes)?;
+            node.set_kind(kind);
+            Ok(())
         })
     }
 }
 
 pub(crate) fn filled(site: Site, device: &Device, value: Term, shape: &[usize]) -> Term {
     let kind = Kind::Source(Source::Fill, device.clone());
-    Term::source(site, kind, value.dtype(), shape, Some(value))
+    Term::source(site, kind, value.dtype, shape, Some(value))
 }
 
 fn source<T: Element>(

@@ -14,7 +14,7 @@ impl Term {
             return self.clone();
         }
         let kind = Kind::Apply(Operation::Reshape);
-        Self::derived(site, kind, self.dtype(), &shape, [self.flat().clone()])
+        Self::derived(site, kind, self.dtype, &shape, [self.flat().clone()])
     }
 
     /// The elements that `view` picks, in a shape of that size.
@@ -26,7 +26,7 @@ impl Term {
         Self::derived(
             site,
             Kind::View(view),
-            self.dtype(),
+            self.dtype,
             shape,
             [self.flat().clone()],
         )
@@ -184,7 +184,8 @@ pub fn concat<T: Element>(
 ) -> Expr<T> {
     let site = Site::new("concat");
     let parts = parts.into_iter().map(|part| part.into().term);
-    Expr::new(Term::build(site, T::DTYPE, parts, |parts, joined| {
+    Expr::new(Term::build(site, T::DTYPE, parts, |node| {
+        let parts = &node.inputs;
         let first = parts.first().ok_or(Error::NoParts { site })?.shape();
         let axis = resolve(site, axis.value(), first)?;
         let mut total = 0usize;
@@ -195,11 +196,13 @@ pub fn concat<T: Element>(
                     left: first.to_vec(),
                     right: shape.to_vec(),
                     axis,
-                });
+                }
+                .into());
             }
             total = total.saturating_add(shape[axis]);
         }
-        *joined = Shape::new(site, &first.with(axis, total))?;
-        Ok(Kind::Apply(Operation::Concat(axis as u8)))
+        node.shape = Shape::new(site, &first.with(axis, total))?;
+        node.set_kind(Kind::Apply(Operation::Concat(axis as u8)));
+        Ok(())
     }))
 }

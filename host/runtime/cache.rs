@@ -9,9 +9,10 @@ use crate::Result;
 use crate::plan::{Binding, PACK_BYTES, Plan, Target};
 use crate::program::{Arguments, Program};
 use lru::LruCache;
+use rustc_hash::{FxBuildHasher, FxHasher};
 use smallvec::SmallVec;
 use std::any::Any;
-use std::hash::{BuildHasher, Hash};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 /// The most templates that a device keeps for one program, each for another class of shapes.
@@ -19,7 +20,7 @@ const CLASSES: usize = 16;
 
 /// An LRU cache of plans, bounded in their number and in their programs' instructions.
 struct Bounded<K, V> {
-    entries: LruCache<K, (V, usize), foldhash::fast::RandomState>,
+    entries: LruCache<K, (V, usize), FxBuildHasher>,
     instructions: usize,
     most_entries: usize,
 }
@@ -30,7 +31,7 @@ impl<K: Hash + Eq, V> Bounded<K, V> {
 
     fn new(most_entries: usize) -> Self {
         Self {
-            entries: LruCache::unbounded_with_hasher(Default::default()),
+            entries: LruCache::unbounded_with_hasher(FxBuildHasher),
             instructions: 0,
             most_entries,
         }
@@ -97,7 +98,7 @@ impl<P> Templates<P> {
         let mut templates = self.0.remove(&program).unwrap_or_default();
         templates.truncate(CLASSES - 1);
         templates.insert(0, template);
-        let instructions = templates.len() * program.instructions.len();
+        let instructions = templates.len() * program.instructions().len();
         self.0.insert(program, templates, instructions);
     }
 }
@@ -126,7 +127,7 @@ impl Executable {
 
     /// Whether its inputs can be at these addresses.
     #[inline]
-    pub fn accepts(&self, addresses: &[usize]) -> bool {
+    pub fn accepts(&self, addresses: impl IntoIterator<Item = usize>) -> bool {
         (self.aligned.iter().zip(addresses))
             .all(|(&aligned, address)| aligned == address.is_multiple_of(PACK_BYTES))
     }
@@ -139,7 +140,7 @@ impl Executable {
 }
 
 /// A thread's recent executables, by a hash of what they were compiled for.
-pub(crate) struct Recent(Bounded<u64, Arc<Executable>>);
+pub(crate) struct Recent(Bounded<u64, Executable>);
 
 impl Default for Recent {
     fn default() -> Self {
@@ -154,35 +155,36 @@ impl<B: Backend> Runtime<B> {
 
     /// The executable of a program, from `recent` if it is there.
     #[inline]
-    pub fn lookup(
+    pub fn lookup<'a>(
         &self,
-        recent: &mut Recent,
+        recent: &'a mut Recent,
         program: &Program,
         arguments: &Arguments,
-    ) -> Result<Arc<Executable>> {
-        let aligned = arguments.addresses.iter().filter(|_| !B::IS_HOST);
-        let aligned = aligned.fold(0u64, |bits, address| {
-            bits.rotate_left(1) ^ u64::from(address.is_multiple_of(PACK_BYTES))
-        });
-        let hash = foldhash::fast::FixedState::default().hash_one((
-            program,
-            &arguments.sizes,
-            aligned,
-            *self.id,
-        ));
-        if let Some((known, _)) = recent.0.entries.get(&hash)
-            && known.runtime == *self.id
-            && *known.program == *program
-            && *known.sizes == *arguments.sizes
-            && known.accepts(&arguments.addresses)
-        {
-            return Ok(known.clone());
+    ) -> Result<&'a Executable> {
+        let mut hasher = FxHasher::with_seed(*self.id);
+        program.hash(&mut hasher);
+        arguments
+            .sizes
+            .iter()
+            .for_each(|size| size.hash(&mut hasher));
+        for address in arguments.addresses.iter().filter(|_| !B::IS_HOST) {
+            address.is_multiple_of(PACK_BYTES).hash(&mut hasher);
         }
-        let executable = Arc::new(self.compile(program, &arguments.sizes, &arguments.addresses)?);
-        recent
-            .0
-            .insert(hash, executable.clone(), program.instructions.len());
-        Ok(executable)
+        let hash = hasher.finish();
+        let is_known = recent.0.entries.get(&hash).is_some_and(|(known, _)| {
+            known.runtime == *self.id
+                && *known.program == *program
+                && known.sizes.iter().eq(&arguments.sizes)
+                && known.accepts(arguments.addresses.iter().copied())
+        });
+        if !is_known {
+            let executable = self.compile(program, &arguments.sizes, &arguments.addresses)?;
+            recent
+                .0
+                .insert(hash, executable, program.instructions().len());
+        }
+        let (_, (newest, _)) = recent.0.entries.peek_mru().expect("it has just been used");
+        Ok(newest)
     }
 
     /// The executable of a program for some sizes, with its inputs aligned as these addresses are.

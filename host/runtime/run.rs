@@ -40,15 +40,17 @@ pub(crate) enum Temporaries {
 /// The address of each of an executable's slots, or 0 for one that has none yet.
 pub(crate) struct Slots<'a> {
     executable: &'a Executable,
-    addresses: SmallVec<usize, 16>,
+    addresses: &'a mut [usize],
 }
 
 impl<'a> Slots<'a> {
+    /// `addresses` has those of the inputs, and then a zero for each of the plan's buffers.
     #[inline]
-    pub fn new(executable: &'a Executable, inputs: &[usize]) -> Self {
-        let mut addresses = SmallVec::new();
-        inputs.iter().for_each(|&address| addresses.push(address));
-        executable.bytes.iter().for_each(|_| addresses.push(0));
+    pub fn new(executable: &'a Executable, addresses: &'a mut [usize]) -> Self {
+        assert_eq!(
+            addresses.len(),
+            executable.plan.inputs + executable.bytes.len()
+        );
         Self {
             executable,
             addresses,
@@ -246,7 +248,7 @@ struct Run<'a, 'e, B: Backend> {
 impl<B: Backend> Run<'_, '_, B> {
     /// # Safety
     /// As for [`Runtime::run`], after the stages before these.
-    #[inline]
+    #[inline(always)]
     unsafe fn stages(&mut self, range: Range<usize>) -> Result<(), Stop> {
         let (
             Runtime {
@@ -269,7 +271,7 @@ impl<B: Backend> Run<'_, '_, B> {
             }
             // SAFETY: the caller guarantees the inputs and the results, each temporary that the step
             // uses has memory, and a plan fills a buffer before it reads it.
-            unsafe { backend.launch(kernel, &self.slots.addresses, self.scalars)? };
+            unsafe { backend.launch(kernel, self.slots.addresses, self.scalars)? };
             launches.fetch_add(1, Relaxed);
             if self.pooled > 0 {
                 self.free(&stage.frees);

@@ -62,7 +62,7 @@ fn results_may_be_arguments_or_captured_arrays(device: &Device) -> Result<()> {
     }
     assert_fails(
         f.call_into(&x, &mut results[..3].to_vec()),
-        &["target 3 is missing"],
+        &["target 3 is not an array"],
     );
     Ok(())
 }

@@ -20,7 +20,7 @@ pub(super) fn expand(program: &Program, target: Target) -> (Graph, Vec<Id>) {
     let (mut sizes, mut scalars) = ((0..).map(Size::argument), 0);
     // The value of each instruction and its layout, and the instructions whose values are on the stack.
     let (mut values, mut stack) = (Vec::<(Id, Layout)>::new(), Vec::<usize>::new());
-    for (origin, &instruction) in program.instructions.iter().enumerate() {
+    for (origin, &instruction) in program.instructions().iter().enumerate() {
         graph.origin = origin;
         let mut shape = |rank: u8| Shape::trusted(sizes.by_ref().take(rank.into()));
         let mut pop = |count: usize| -> SmallVec<&(Id, Layout), 4> {
@@ -56,7 +56,7 @@ pub(super) fn expand(program: &Program, target: Target) -> (Graph, Vec<Id>) {
                     axes: axes.collect(),
                 };
                 let &(operand, ref below) = pop(1)[0];
-                let layout = match program.instructions[origin - 1] {
+                let layout = match program.instructions()[origin - 1] {
                     // An input under a view has the view's shape, and not its array's.
                     Instruction::Input { dtype, .. } => Layout::of_view(view.clone(), dtype),
                     _ => below.viewed(&view),

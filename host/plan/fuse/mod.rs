@@ -270,7 +270,10 @@ impl Fuser<'_> {
 
     fn meet_demands(&mut self) {
         while let Some(&(depth, id)) = self.queue.keys().next_back() {
-            let sibling = self.siblings.remove(&id).filter(|_| self.has_room() && self.forks < self.most_forks);
+            let sibling = self
+                .siblings
+                .remove(&id)
+                .filter(|_| self.has_room() && self.forks < self.most_forks);
             let demanded = self.draft.supplies.len();
             let sibling = sibling.map(|sibling| self.demand(sibling));
             let optional = sibling.filter(|_| self.draft.supplies.len() > demanded);

@@ -127,7 +127,9 @@ impl Builder {
         if self.rng.one_in(3) {
             x = x.map(Map::Add, &[&self.partner(dtype, &shape, false)]);
         }
-        let how = self.rng.pick(&[Reduce::Sum, Reduce::Mean, Reduce::Var(0), Reduce::Logsumexp]);
+        let how = self
+            .rng
+            .pick(&[Reduce::Sum, Reduce::Mean, Reduce::Var(0), Reduce::Logsumexp]);
         let axes = self.rng.pick(&[&[0][..], &[0], &[1], &[1], &[0, 1]]);
         let reused = self.reuse(&x, x.reduce_keeping(how, axes));
         match reused {
@@ -298,7 +300,9 @@ impl Builder {
             27 | 28 => self.gather(x),
             29 => self.concat(x),
             30 => self.change(x),
-            31 | 32 => self.reduce(x, false).and_then(|reduced| self.reuse(x, reduced)),
+            31 | 32 => self
+                .reduce(x, false)
+                .and_then(|reduced| self.reuse(x, reduced)),
             _ => self.view(x),
         }
     }
