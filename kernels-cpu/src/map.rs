@@ -40,7 +40,7 @@ pub type Loops = &'static [(u8, Loop)];
 const SHORT: u32 = 10;
 
 /// Whether generated code normally runs in place of a function's loops. This only chooses their
-/// [`Form`]: every function has loops, and a test in the JIT checks that this is never optimistic.
+/// form: every function has loops, and a test in the JIT checks that this is never optimistic.
 pub const fn is_generated(function: Function) -> bool {
     HAS_JIT
         && match function {
@@ -71,10 +71,9 @@ const fn form(function: Function) -> Form {
         }
         _ => function.cost() > SHORT,
     };
-    match (is_generated(function), is_long) {
-        (true, _) => Form::Fallback,
-        (false, true) => Form::Long,
-        (false, false) => Form::Unrolled,
+    Form {
+        is_unrolled: !is_long,
+        is_fallback: is_generated(function),
     }
 }
 
@@ -119,7 +118,7 @@ macro_rules! loops {
 /// The same if the function is unrolled, and otherwise one loop with no splats.
 macro_rules! loops_by_form {
     ($function:ty, $splats:tt) => {
-        if const { matches!(<$function>::FORM, Form::Unrolled) } {
+        if const { <$function>::FORM.is_unrolled } {
             loops!($function, $splats)
         } else {
             loops!($function, [0])
@@ -198,9 +197,12 @@ scalar_functions! {
         |mask: u8, x: T, y: T| -> T { scalar::select(mask != 0, x, y) }
     Convert<T, U> [T: Cast<U>] form(Function::Cast(T::DTYPE, U::DTYPE)),
         |x: T| -> U { Cast::cast(x) }
-    Uniform<T> [T: Real] Form::Long, |index: i64, seed: i64| -> T { random::uniform(index, seed) }
-    Normal<T> [T: Real] Form::Long, |index: i64, seed: i64| -> T { random::normal(index, seed) }
-    Bound<> [] Form::Unrolled, |index: i64, size: i64| -> i64 { scalar::bound(index, size) }
+    Uniform<T> [T: Real] form(Function::Uniform(T::DTYPE)),
+        |index: i64, seed: i64| -> T { random::uniform(index, seed) }
+    Normal<T> [T: Real] form(Function::Normal(T::DTYPE)),
+        |index: i64, seed: i64| -> T { random::normal(index, seed) }
+    Bound<> [] Form { is_unrolled: true, is_fallback: false },
+        |index: i64, size: i64| -> i64 { scalar::bound(index, size) }
 }
 
 /// The loops of a function.

@@ -6,6 +6,7 @@ use crate::Bases;
 use crate::map::Operands;
 use core::mem::MaybeUninit;
 use core::slice;
+use fearless_simd::Simd;
 
 /// The most inputs of a scalar function.
 const ARITY: usize = 4;
@@ -15,19 +16,18 @@ type Rows = [*const u8; ARITY];
 
 /// How a function's loops are compiled.
 #[derive(Clone, Copy)]
-pub(crate) enum Form {
-    /// One plain loop, for a function that generated code normally replaces. AVX-512 runs AVX2's.
-    Fallback,
-    /// One plain loop for each SIMD level, so that a long body is compiled once for each.
-    Long,
-    /// Unrolled blocks of a fixed size for each SIMD level, so that short rows are fast too.
-    Unrolled,
+pub(crate) struct Form {
+    /// Whether rows are cut into unrolled blocks of a fixed size, so that short rows are fast too.
+    /// Otherwise a row is one plain loop, so that a long body is compiled only once for a level.
+    pub is_unrolled: bool,
+    /// Whether generated code normally runs instead. Then AVX-512 makes do with AVX2's loop.
+    pub is_fallback: bool,
 }
 
 /// A scalar function at particular types.
 pub(crate) trait ScalarFunction {
     type Inputs: Inputs;
-    type Output;
+    type Output: 'static;
     const FORM: Form;
 
     fn apply(inputs: Self::Inputs) -> Self::Output;
@@ -83,7 +83,7 @@ const fn greatest(numbers: &[usize]) -> usize {
     }
 }
 
-/// The elements in the wide and the narrow blocks of an [`Unrolled`](Form::Unrolled) loop.
+/// The elements in the wide and the narrow blocks of an unrolled loop.
 pub(crate) const fn block_sizes<F: ScalarFunction>() -> (usize, usize) {
     let widest = greatest(&[F::Inputs::WIDEST, size_of::<F::Output>()]);
     let wide = if widest < 4 { 128 / widest } else { 32 };
@@ -105,18 +105,27 @@ pub(crate) unsafe fn run<F, const SPLATS: u8, const WIDE: usize, const NARROW: u
     // narrow block, and a loop for a SIMD level runs only where that level was detected.
     unsafe {
         let by_rows = |row: PlainLoop| each_row(operands, bases, size_of::<F::Output>(), row);
-        if const { matches!(F::FORM, Form::Unrolled) } {
+        #[cfg(target_arch = "x86_64")]
+        if const { F::FORM.is_unrolled && F::FORM.is_fallback } {
+            return match crate::level::current().as_avx2() {
+                Some(simd) if operands.width >= NARROW => {
+                    vectorized!(@at simd, unrolled::<F, SPLATS, WIDE, NARROW>(simd, operands, bases))
+                }
+                _ => by_rows(scalar::<F, SPLATS>),
+            };
+        }
+        if const { F::FORM.is_unrolled } {
             if operands.width < NARROW {
                 return short_rows::<F, SPLATS, NARROW>(operands, bases);
             }
             return vectorized!(
-                unrolled::<F, SPLATS, WIDE, NARROW>(operands, bases),
+                simd => unrolled::<F, SPLATS, WIDE, NARROW>(simd, operands, bases),
                 else by_rows(scalar::<F, SPLATS>)
             );
         }
         by_rows(cfg_select! {
             target_arch = "x86_64" => match crate::x86_vector_bytes() {
-                Some(64) if const { matches!(F::FORM, Form::Long) } => plain_avx512::<F, SPLATS>,
+                Some(64) if const { !F::FORM.is_fallback } => plain_avx512::<F, SPLATS>,
                 Some(_) => plain_avx2::<F, SPLATS>,
                 None => scalar::<F, SPLATS>,
             },
@@ -286,6 +295,7 @@ unsafe fn short_rows<F: ScalarFunction, const SPLATS: u8, const NARROW: usize>(
 /// The operands meet the contract of `Loop`, and their width is at least `NARROW`.
 #[inline(always)]
 unsafe fn unrolled<F: ScalarFunction, const SPLATS: u8, const WIDE: usize, const NARROW: usize>(
+    simd: impl Simd,
     operands: &Operands,
     bases: Bases,
 ) {
@@ -296,11 +306,11 @@ unsafe fn unrolled<F: ScalarFunction, const SPLATS: u8, const WIDE: usize, const
         while rows > 0 {
             let (first, mut at) = (Inputs::first(&cursor.inputs), 0);
             while at < width / WIDE * WIDE {
-                block::<F, SPLATS, WIDE>(&cursor, at, first);
+                block::<F, SPLATS, WIDE>(simd, &cursor, at, first);
                 at += WIDE;
             }
             while at < width {
-                block::<F, SPLATS, NARROW>(&cursor, at.min(width - NARROW), first);
+                block::<F, SPLATS, NARROW>(simd, &cursor, at.min(width - NARROW), first);
                 at += NARROW;
             }
             cursor.advance(&pitches);
@@ -315,6 +325,7 @@ unsafe fn unrolled<F: ScalarFunction, const SPLATS: u8, const WIDE: usize, const
 /// The cursor's rows are valid for `N` elements from `start` on, except the splats.
 #[inline(always)]
 unsafe fn block<F: ScalarFunction, const SPLATS: u8, const N: usize>(
+    simd: impl Simd,
     cursor: &Cursor,
     start: usize,
     first: F::Inputs,
@@ -323,8 +334,41 @@ unsafe fn block<F: ScalarFunction, const SPLATS: u8, const N: usize>(
     // SAFETY: the caller guarantees those elements, and `compute` initialises the whole block.
     unsafe {
         compute::<F, SPLATS>(&raw mut block as *mut _, N, &cursor.inputs, start, first);
-        *(cursor.results as *mut F::Output).add(start).cast() = block;
+        store::<F, N>(simd, block, (cursor.results as *mut F::Output).add(start));
     }
     // Or the compiler would vectorise the loop over blocks instead, with gathers.
     core::hint::black_box(());
+}
+
+/// # Safety
+/// The block is initialised, and `to` is aligned and valid for it.
+#[inline(always)]
+unsafe fn store<F: ScalarFunction, const N: usize>(
+    simd: impl Simd,
+    block: MaybeUninit<[F::Output; N]>,
+    to: *mut F::Output,
+) {
+    // The compiler would cross the vector's halves three times to pack masks, where once will do.
+    #[cfg(target_arch = "x86_64")]
+    if const { N == 32 && F::Inputs::WIDEST == 4 && size_of::<F::Output>() == 1 }
+        && core::any::TypeId::of::<F::Output>() == core::any::TypeId::of::<bool>()
+        && let fearless_simd::Level::Avx2(_) = simd.level()
+    {
+        use core::arch::x86_64::*;
+        // SAFETY: the block is 32 initialised `bool`s, `to` has room for them, and the level has AVX2.
+        return unsafe {
+            let mut masks = [0; 32];
+            for (mask, &set) in masks.iter_mut().zip(&*block.as_ptr().cast::<[bool; 32]>()) {
+                *mask = -i32::from(set);
+            }
+            let [a, b, c, d] = core::mem::transmute::<[i32; 32], [__m256i; 4]>(masks);
+            let bytes = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+            let bytes =
+                _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+            _mm256_storeu_si256(to.cast(), _mm256_and_si256(bytes, _mm256_set1_epi8(1)));
+        };
+    }
+    let _ = simd;
+    // SAFETY: the caller guarantees that `to` is aligned and valid for the block.
+    unsafe { *to.cast() = block }
 }

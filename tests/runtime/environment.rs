@@ -343,6 +343,16 @@ mod linux {
             .map(|at| -values[at % 48 * 160 + at / 48])
             .collect();
         assert_values(&-x.transpose(), &transposed);
+        // The precompiled loops at each width, with an operand that is constant along a row.
+        for width in [1, 7, 16, 31, 32, 33, 65, 160] {
+            let part = x.slice(evenkeel::s![.., ..width]);
+            let rows = values.chunks(160);
+            let less = rows.flat_map(|row| row[..width].iter().map(|&x| x < row[1]));
+            assert_values(
+                &part.less(x.slice(evenkeel::s![.., 1..2])),
+                &less.collect::<Vec<_>>(),
+            );
+        }
         Ok(())
     }
 }

@@ -28,7 +28,7 @@ pub(crate) struct Code {
 
 static REFUSED: AtomicBool = AtomicBool::new(false);
 
-/// Whether the system has never refused executable memory. The first call asks for a page of it.
+/// Whether the system has never refused executable memory. The first call probes with one page.
 pub(super) fn is_allowed() -> bool {
     static PROBE: Once = Once::new();
     HAS_JIT && {
