@@ -15,9 +15,6 @@ macro_rules! define_op {
         }
 
         impl Op {
-            /// Every operation.
-            pub const ALL: &[Self] = &[$(Self::$name),*];
-
             /// The name of the scalar function.
             #[inline]
             pub const fn name(self) -> &'static str {

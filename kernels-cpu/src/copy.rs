@@ -33,7 +33,7 @@ pub struct Copier {
 }
 
 /// Drops axes of extent 1, and merges neighbours whose strides make them one axis.
-pub fn merged(axes: impl IntoIterator<Item = Axis>) -> Vec<Axis> {
+fn merged(axes: impl IntoIterator<Item = Axis>) -> Vec<Axis> {
     let mut merged: Vec<Axis> = Vec::new();
     for axis in axes.into_iter().filter(|axis| axis.extent != 1) {
         let span = |stride: isize| stride * axis.extent as isize;

@@ -21,6 +21,7 @@ pub(crate) struct Form {
     /// Otherwise a row is one plain loop, so that a long body is compiled only once for a level.
     pub is_unrolled: bool,
     /// Whether generated code normally runs instead. Then AVX-512 makes do with AVX2's loop.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub is_fallback: bool,
 }
 

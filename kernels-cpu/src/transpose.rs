@@ -1,6 +1,6 @@
 //! Transposes a plane in vector registers.
 
-use crate::copy::{Axis, strided};
+use crate::copy::Axis;
 use crate::memory::{LINE, prefetch};
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u8x32, u16x8, u16x16, u32x4, u32x8, u64x2, u64x4};
@@ -63,7 +63,7 @@ impl_block! {
 pub(crate) unsafe fn transpose<T: Block>(
     from: *const u8,
     to: *mut u8,
-    axes @ &[rows, columns]: &[Axis; 2],
+    &[rows, columns]: &[Axis; 2],
 ) {
     let (from, to) = (from.cast::<T>(), to.cast::<T>());
     // SAFETY: each block is in the plane, and `lines` runs only with AVX-512.
@@ -86,7 +86,7 @@ pub(crate) unsafe fn transpose<T: Block>(
         })
     },
     // SAFETY: `strided` has this function's contract, for any strides.
-    else unsafe { strided::<T>(from.cast(), to.cast(), axes) })
+    else unsafe { crate::copy::strided::<T>(from.cast(), to.cast(), &[rows, columns]) })
 }
 
 /// Calls `copy` with the start of each block of so many rows and columns, in the source and the destination.

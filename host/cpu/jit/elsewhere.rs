@@ -5,20 +5,21 @@ use evenkeel_ir::Function;
 use evenkeel_simd::Bases;
 use evenkeel_simd::map::Operands;
 
+/// It has no values. The field is private so that callers' code does not count as unreachable.
 #[derive(Clone)]
-pub(crate) enum Code {}
+pub(crate) struct Code(std::convert::Infallible);
 
 impl Code {
     pub fn spill_bytes(&self) -> usize {
-        match *self {}
+        match self.0 {}
     }
 
     pub unsafe fn run(&self, _: &Operands, _: Bases) {
-        match *self {}
+        match self.0 {}
     }
 
     pub unsafe fn run_summing(&self, _: &Operands, _: Bases, _: *mut f32) {
-        match *self {}
+        match self.0 {}
     }
 }
 
