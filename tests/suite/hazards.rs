@@ -32,6 +32,7 @@ on_each_device!(
     shared_subexpressions_are_not_expanded,
     a_deep_expression_does_not_overflow_the_stack,
     a_long_step_compiles_on_a_small_stack,
+    hundreds_of_scalars_may_follow_a_reduction,
 );
 on_each_device!(
     alone: an_empty_result_launches_nothing,
@@ -281,4 +282,10 @@ fn a_long_step_compiles_on_a_small_stack(device: &Device) {
     let small = thread::Builder::new().stack_size(128 << 10);
     let values = small.spawn(move || chain.to_vec()).unwrap().join();
     assert_eq!(values.unwrap().unwrap(), [2.0, 2.0]);
+}
+
+fn hundreds_of_scalars_may_follow_a_reduction(device: &Device) {
+    let total = array(device, &[1f32, 2., 300., 400.], &[2, 2]).sum(1);
+    let clipped = (0..150).fold(total, |x, at| x.clip(at as f32, 800.0 - at as f32));
+    assert_values(&clipped, &[149., 651.]);
 }

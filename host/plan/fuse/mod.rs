@@ -87,6 +87,7 @@ struct Fuser<'a> {
     read: HashSet<Id>,
     /// The value that the step is for, which must not be put off again.
     target: Option<Id>,
+    /// Instructions made, and scalars demanded.
     instructions: usize,
     /// Accesses made, and demands waiting that could each become one.
     accesses: usize,
@@ -228,7 +229,11 @@ impl Fuser<'_> {
                 .entry(self.graph.rank(demand.id))
                 .or_default()
                 .push(demand);
-            self.accesses += usize::from(!is_param);
+            *if is_param {
+                &mut self.instructions
+            } else {
+                &mut self.accesses
+            } += 1;
             None
         });
         demand
@@ -294,9 +299,10 @@ impl Fuser<'_> {
                     }
                 };
                 self.forks += usize::from(is_optional);
-                self.accesses += usize::from(matches!(supply, Supply::Access(..)));
-                self.accesses -= usize::from(!self.is_param(id));
-                self.instructions += usize::from(!matches!(supply, Supply::Same(_)));
+                if !self.is_param(id) {
+                    self.accesses -= usize::from(!matches!(supply, Supply::Access(..)));
+                    self.instructions += usize::from(!matches!(supply, Supply::Same(_)));
+                }
                 self.draft.supplies.insert(demand, Some(supply));
             }
         }

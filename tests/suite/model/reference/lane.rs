@@ -39,6 +39,12 @@ pub fn reduce(how: Reduce, operand: Dtype, values: &[Value], wobble: f64) -> All
         Sum | Nansum => sum(dtype, &floats, accuracy(dtype), wobble),
         Mean | Nanmean => mean(dtype, &floats, wobble),
         Nanvar(ddof) | Nanstd(ddof) if floats.len() <= ddof => Allowed::NAN,
+        Var(ddof) | Std(ddof) if !operand.is_float() => {
+            // An `f64` would drop the low bits of large integers, but not of their differences.
+            let offset = |x: &Value| (i128::from(x.int()) - i128::from(values[0].int())) as f64;
+            let offsets: Vec<_> = values.iter().map(offset).collect();
+            spread(dtype, &offsets, ddof, wobble, matches!(how, Std(_)))
+        }
         Var(ddof) | Nanvar(ddof) => spread(dtype, &floats, ddof, wobble, false),
         Std(ddof) | Nanstd(ddof) => spread(dtype, &floats, ddof, wobble, true),
         Logsumexp => {
