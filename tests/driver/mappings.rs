@@ -16,6 +16,8 @@ fn assert_one_order<T: Float>(device: &Device, shape: [usize; 2], axis: usize) -
     let x = normal::<f64>(device, 1, shape).cast::<T>().eval()?;
     let variance = || x.cast::<f64>().var(axis, 0);
     let alone = variance().eval()?;
+    // Threads past the end of a row or column have empty batches, which must add nothing.
+    assert!(alone.to_vec()?.iter().all(|&it| it > 0.0), "{shape:?}");
     let centred = |by: Expr<f64>| bits(&(x.cast::<f64>() - by.expand_dims(axis)));
     let resident = centred(variance());
     assert!(resident == centred(alone.clone().into()), "{shape:?}");

@@ -34,7 +34,13 @@ fn reduce<R: Reducer<T>, T: Copy, const N: usize>(
 ) -> R::State {
     let pack = |at: i64| i64::from((at as u32).wrapping_shr(pack_len.trailing_zeros()));
     let within = |at: i64| i64::from(at as u32 & pack_len.wrapping_sub(1));
-    R::renumber(R::summarize(Batch(elements)), |at| {
+    let (accumulator, mut is_empty) = (R::summarize(Batch(elements)), true);
+    unrolled!(at in N => is_empty &= !elements[at].1);
+    // The `f64` variance measures from one of its elements. Narrower reducers need none.
+    if size_of::<T>() == 8 && is_empty {
+        return R::IDENTITY;
+    }
+    R::renumber(accumulator, |at| {
         start.wrapping_add(pack(at).wrapping_mul(pitch) + within(at))
     })
 }

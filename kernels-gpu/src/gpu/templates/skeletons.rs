@@ -226,15 +226,31 @@ unsafe fn rows<I: Index, const RESIDENT: bool>(params: Rows) {
     }
 }
 
+/// Runs `reduce_columns` for each reduction, on `depth` rows of slots: the block's own accumulators,
+/// which go through shared memory, or else the blocks' results.
+///
+/// # Safety
+/// The whole block calls it. Slots that are not in shared memory are saved.
+#[inline(always)]
+unsafe fn reduce_slots(slots: u64, depth: u32, is_shared: bool) {
+    // SAFETY: the caller guarantees that the whole block reaches the barriers in the last hole.
+    unsafe {
+        hole!(reduce_slots, slots);
+        hole!(reduce_depth, depth);
+        hole!(reduce_shared, is_shared);
+        hole!(reduce);
+    }
+}
+
 #[inline(always)]
 unsafe fn columns<I: Index>(params: Columns) {
     let (split, set) = block_index().split(params.across);
-    let (thread, width, mut splits) = (thread_index(), params.width as u32, params.splits as u32);
+    let (thread, width, splits) = (thread_index(), params.width as u32, params.splits as u32);
     let first = I::from(set).mad(width.into(), 0.into());
     let per_tile = I::truncated(params.per_tile);
     let mut row = I::from(split).mad(per_tile, 0.into());
     let (accumulator, workspace) = (Spliced(params.accumulator_bytes), params.workspace);
-    // SAFETY: the host fills each hole with code for valid addresses. The `reduce` hole runs `reduce_columns` on the slots.
+    // SAFETY: the host fills each hole with code for valid addresses.
     unsafe {
         hole!(begin_at, thread * params.pack_len as u32);
         pass!(begin, first);
@@ -242,24 +258,17 @@ unsafe fn columns<I: Index>(params: Columns) {
             pass!(tile, row);
             row += per_tile.mad(splits.into(), 0.into());
         }
-        // First the block's own accumulators, through shared memory, and then the blocks' results.
-        let (mut slots, mut depth, mut is_shared) = (shared(), params.depth as u32, true);
-        loop {
-            hole!(reduce_slots, slots);
-            hole!(reduce_depth, depth);
-            hole!(reduce_shared, is_shared);
-            hole!(reduce);
-            if splits == 1 {
-                break;
-            }
-            slots = workspace.slots + u64::from(set * splits * width) * accumulator.size();
+        // Two copies rather than a loop, which would keep all of a thread's accumulators live.
+        reduce_slots(shared(), params.depth as u32, true);
+        if splits > 1 {
+            let slots = workspace.slots + u64::from(set * splits * width) * accumulator.size();
             if thread < width {
                 accumulator.save(slots + u64::from(split * width + thread) * accumulator.size());
             }
             if !is_last(workspace.tickets + u64::from(set) * 4, splits) {
                 return;
             }
-            (depth, splits, is_shared) = (splits, 1, false);
+            reduce_slots(slots, splits, false);
         }
         if thread < width {
             pass!(finish, first.mad(1.into(), thread.into()));
