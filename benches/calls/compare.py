@@ -59,7 +59,9 @@ def peers() -> dict[str, list[Timed]]:
     lengths, widths = range(1000, 3000), range(100, 1100)
     return {
         "new_sum": [
-            timed(lengths, lambda n: vector[:n].sum(), lambda n: np.add.reduce(vector[:n])),
+            timed(
+                lengths, lambda n: vector[:n].sum(), lambda n: np.add.reduce(vector[:n])
+            ),
             timed(lengths, lambda n: tensor[:n].sum().item()),
         ],
         "new_softmax": [
@@ -86,7 +88,9 @@ def main() -> None:
         print(f"numpy {np.__version__}, torch {torch.__version__}; microseconds a call")
         print("| Case | evenkeel | NumPy | PyTorch | Ratio to the faster |")
         for case, others in peers().items():
-            rounds = [[ask(case), *(other() for other in others)] for _ in range(ROUNDS)]
+            rounds = [
+                [ask(case), *(other() for other in others)] for _ in range(ROUNDS)
+            ]
             times = " | ".join(f"{median(each) / 1e3:.2f}" for each in zip(*rounds))
             ratio = median(min(each[1:]) / each[0] for each in rounds)
             print(f"| {case} | {times} | {ratio:.2f}x |")

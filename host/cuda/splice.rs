@@ -180,13 +180,23 @@ impl Splicer {
         results
     }
 
-    /// Emits, now, whatever computes a value.
+    /// Emits, now, whatever computes a value. It loops, as recursion would overflow a small stack.
     pub fn force(&mut self, value: PtxValue) {
-        if let PtxValue::Register(number, _) = value
-            && let Some(call) = (self.registers[number].1).and_then(|at| self.pending[at].take())
-        {
-            self.emit(call, &[]);
+        let mut calls = Vec::from_iter(self.take_pending(value));
+        while let Some(call) = calls.pop() {
+            match (call.arguments.iter()).find_map(|&value| self.take_pending(value)) {
+                Some(earlier) => calls.extend([call, earlier]),
+                None => drop(self.emit(call, &[])),
+            }
         }
+    }
+
+    /// The call that sets a value, if it is still to be emitted.
+    fn take_pending(&mut self, value: PtxValue) -> Option<Call> {
+        let PtxValue::Register(number, _) = value else {
+            return None;
+        };
+        self.pending[self.registers[number].1?].take()
     }
 
     /// Appends a snippet to a section.

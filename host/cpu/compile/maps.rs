@@ -11,6 +11,7 @@ use crate::plan::{Action, DimSet};
 use arrayvec::ArrayVec;
 use evenkeel_simd::Place;
 use evenkeel_simd::map::{self, PLACES};
+use smallvec::SmallVec;
 
 /// The shortest row that is worth an iteration of its own, for an instruction that is not cheap.
 const LONG_ROW: usize = 96;
@@ -33,23 +34,39 @@ struct Rows {
 impl<'a> Compiler<'a> {
     /// Computes an element-wise instruction, with the rest of its group.
     pub(super) fn map(&mut self, index: usize, destination: Option<Place>) -> Place {
-        // The inputs are computed here, so that the recursion has small stack frames.
-        if let Some(group) = &self.prepared.groups[index] {
-            for &(input, _) in &group.inputs {
-                self.value(input, None);
+        // The instructions that wait for their operands, each with its group unless that got no code.
+        // Recursion would overflow a small stack.
+        let (code, groups) = (&self.step.code, &self.prepared.groups);
+        let mut open: SmallVec<_, 16> = SmallVec::new();
+        let (mut current, mut group) = (index, groups[index].as_ref());
+        loop {
+            let is_missing = |&value: &usize| self.places[value].is_none();
+            let missing = match group {
+                Some(group) => group.inputs.iter().map(|input| input.0).find(is_missing),
+                None => code[current].args.iter().copied().find(is_missing),
+            };
+            if let Some(operand) = missing {
+                if let Action::Apply(_) | Action::Bound(_) = code[operand].action {
+                    open.push((current, group));
+                    (current, group) = (operand, groups[operand].as_ref());
+                } else {
+                    self.value(operand, None);
+                }
+                continue;
             }
-            if let Some(place) = self.map_group(index, group, destination) {
-                return place;
-            }
+            let to = destination.filter(|_| current == index);
+            let place = match group.take() {
+                Some(group) => self.map_group(current, group, to),
+                None => Some(self.map_alone(current, to)),
+            };
+            let Some(place) = place else { continue };
+            self.places[current] = Some(place);
+            let Some(user) = open.pop() else { return place };
+            (current, group) = user;
         }
-        for &arg in &self.step.code[index].args {
-            self.value(arg, None);
-        }
-        self.map_alone(index, destination)
     }
 
     /// The generated loop of a group whose inputs are computed, unless the system refuses it memory.
-    #[inline(never)]
     fn map_group(&mut self, index: usize, group: &'a Group, to: Option<Place>) -> Option<Place> {
         if let Some((code, rows)) = self.transposing(index, group) {
             return Some(self.push_rows(Body::Fused(code.clone()), rows, index, to));
@@ -153,7 +170,6 @@ impl<'a> Compiler<'a> {
     }
 
     /// The precompiled loop of one instruction.
-    #[inline(never)]
     fn map_alone(&mut self, index: usize, destination: Option<Place>) -> Place {
         let instruction = &self.step.code[index];
         let (args, varies) = (&instruction.args, instruction.varies);

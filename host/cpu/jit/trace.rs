@@ -155,12 +155,14 @@ macro_rules! by_lane {
 macro_rules! define_listed {
     ($($(#[$doc:meta])* $kind:ident $name:ident($($operand:ident),*): $class:ident -> $output:ident, $cost:literal;)*) => {
         fn listed(op: Op, dtype: DType) -> Option<Id> {
-            match op {
-                $(Op::$name => by_lane!($class, dtype, T => {
+            // Each is a function of its own. Unoptimised, they would share one huge stack frame.
+            let trace = match op {
+                $(Op::$name => by_lane!($class, dtype, T => (|| {
                     let [$($operand),*] = std::array::from_fn(input::<T>);
                     scalar::$name($($operand),*).node()
-                })),*
-            }
+                }) as fn() -> Id)),*
+            };
+            Some(trace?())
         }
     };
 }
