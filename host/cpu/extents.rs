@@ -1,6 +1,8 @@
 //! Boxes within a step's iteration space.
 
 use crate::plan::{DimSet, limits};
+use crate::shape::merge_axes;
+use evenkeel_simd::copy::{Axis, Copier};
 
 /// A box's size along each of a step's dimensions.
 pub(super) type Extents = [usize; limits::DIMS];
@@ -52,4 +54,18 @@ pub(super) fn grow(extents: &mut Extents, limits: &[usize], dims: DimSet, mut fa
         extents[dim] = limits[dim];
         factor /= needed;
     }
+}
+
+/// Plans the copy of a box of elements of `size` bytes. Each axis has its extent, and its strides in
+/// the source and in the target.
+pub(super) fn copier(axes: impl Iterator<Item = (usize, [isize; 2])>, size: usize) -> Copier {
+    let steps_as_one = |outer, extent: usize, inner: [isize; 2]| {
+        outer == inner.map(|stride| stride * extent as isize)
+    };
+    let axes = merge_axes(axes, steps_as_one).into_iter();
+    Copier::new(
+        axes.map(|(extent, [from, to])| Axis { extent, from, to })
+            .collect(),
+        size,
+    )
 }

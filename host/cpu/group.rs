@@ -1,6 +1,6 @@
 //! Fusion groups: the element-wise instructions that share one loop of generated code.
 
-use super::jit::{self, Code, INPUTS, Output, Recipe, Role, Row, SQUARE, Value};
+use super::jit::{self, Code, INPUTS, LoopKey, Output, REGISTER_TILE, Role, Row, Value};
 use super::prepared::InstructionSet;
 use crate::plan::{Action, Instruction, Param, Step};
 use arrayvec::ArrayVec;
@@ -113,7 +113,9 @@ impl Group {
             inputs: inputs.iter().map(|at| (at, code[at].dtype)).collect(),
             cost,
             lanes,
-            can_transpose: cost <= TRANSPOSING_COST && widest == TRANSPOSED_SIZE && lanes == SQUARE,
+            can_transpose: cost <= TRANSPOSING_COST
+                && widest == TRANSPOSED_SIZE
+                && lanes == REGISTER_TILE,
             values,
             compiled: Link::new(),
         })
@@ -130,7 +132,7 @@ impl Group {
             let dtypes = self.inputs.iter().map(|input| input.1);
             Box::new(Compiled {
                 variant: variant.clone(),
-                code: jit::compile(&Recipe {
+                code: jit::compile(&LoopKey {
                     inputs: dtypes.zip(variant.roles.iter().copied()).collect(),
                     values: self.values.clone(),
                     row: variant.row,
@@ -150,7 +152,7 @@ impl Group {
     /// dimensions: exactly one input is contiguous `down` the box, and no other needs a copy.
     pub fn transposes(&self, step: &Step, [down, along]: [usize; 2], extents: &[usize]) -> bool {
         let (rows, width) = (extents[down], extents[along]);
-        if !self.can_transpose || rows.min(width) < SQUARE {
+        if !self.can_transpose || rows.min(width) < REGISTER_TILE {
             return false;
         }
         let mut strided = self.inputs.iter().filter_map(|&(input, dtype)| {
@@ -161,7 +163,7 @@ impl Group {
             (!matches!(strides[along], 0 | 1)).then(|| (strides[down], dtype.size()))
         });
         // Register tiles that overlap compute their elements twice, where a copy only moves them twice.
-        let overlap = |extent: usize| extent.next_multiple_of(SQUARE) as f64 / extent as f64;
+        let overlap = |extent: usize| extent.next_multiple_of(REGISTER_TILE) as f64 / extent as f64;
         (strided.next(), strided.next()) == (Some((1, TRANSPOSED_SIZE)), None)
             && overlap(rows) * overlap(width) <= 4.0 / 3.0
     }

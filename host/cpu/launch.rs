@@ -1,14 +1,13 @@
 //! Runs a [`Schedule`]: threads take tasks, and a task loops over its tiles.
 
-use super::extents::inner_first;
+use super::extents::{copier, inner_first};
 use super::kernel::{Kernel, Line, Origin};
 use super::program::{Cursor, FIRST, base};
 use super::schedule::{Cut, Point, Schedule, Staged};
 use super::{Cpu, RUNTIME, threads};
 use crate::Result;
 use crate::plan::DimSet;
-use evenkeel_ir::Fold;
-use evenkeel_simd::copy::{Axis, Copier};
+use evenkeel_ir::ReducerKind;
 use evenkeel_simd::memory::{LINE, end_streaming};
 use evenkeel_simd::reduce;
 use std::cell::Cell;
@@ -147,7 +146,7 @@ impl Invocation<'_> {
                 });
             }
             if let Some(target) = target {
-                let add = reduce::of(Fold::Sum, target.dtype).merge;
+                let add = reduce::of(ReducerKind::Sum, target.dtype).merge;
                 let to = Origin::of(target).among(self.slots) as *mut u8;
                 copies().for_each(|copy| add(copy as *const u8, to, schedule.step.scatter_len, 0));
             }
@@ -264,15 +263,17 @@ impl Invocation<'_> {
         for (cut, &start) in cuts.iter().zip(&span.start) {
             from = from.wrapping_add_signed((start * size) as isize * source.strides[cut.dim]);
         }
-        let axis = |dim: usize| Axis {
-            extent: match cuts.iter().position(|cut| cut.dim == dim) {
+        let axis = |dim: usize| {
+            let extent = match cuts.iter().position(|cut| cut.dim == dim) {
                 Some(cut) => span.end[cut] - span.start[cut],
                 None => step.dims[dim],
-            },
-            from: source.strides[dim],
-            to: step.accesses[staged.access].strides[dim],
+            };
+            (
+                extent,
+                [source, &step.accesses[staged.access]].map(|access| access.strides[dim]),
+            )
         };
-        let copier = Copier::new(step.each(source.varies()).map(axis), size);
+        let copier = copier(step.each(source.varies()).map(axis), size);
         // SAFETY: the box is the span's part of the operand, and the schedule made room for it.
         unsafe { copier.run(from as *const u8, to as *mut u8) };
     }

@@ -2,7 +2,7 @@
 
 use super::group::Group;
 use crate::plan::{Action, DimSet, Instruction, Step, limits};
-use evenkeel_ir::{Fold, Function};
+use evenkeel_ir::{Function, ReducerKind};
 use evenkeel_simd::{indexed, reduce};
 
 /// A set of a step's instructions.
@@ -102,8 +102,9 @@ fn cost(step: &Step) -> usize {
         |each: &&Instruction| each.varies == step.all() || matches!(each.action, Action::Reduce(_));
     let per_point = || step.code.iter().filter(is_per_point);
     // A vector holds four times as many bytes as wider values.
-    let is_narrow =
-        |each: &Instruction| each.dtype.size() == 1 || each.action == Action::Reduce(Fold::Sum);
+    let is_narrow = |each: &Instruction| {
+        each.dtype.size() == 1 || each.action == Action::Reduce(ReducerKind::Sum)
+    };
     let weight = if per_point().all(is_narrow) { 1 } else { 4 };
     weight * per_point().map(Instruction::cost).sum::<u32>().max(1) as usize
 }
@@ -140,8 +141,8 @@ impl Prepared {
         for (index, each) in code.iter().enumerate() {
             let is_per_item = each.varies & if step.reduced == 0 { !0 } else { step.reduced } != 0;
             match each.action {
-                Action::Reduce(fold) => {
-                    reductions.push((index, reduce::of(fold, code[each.args[0]].dtype)));
+                Action::Reduce(reducer) => {
+                    reductions.push((index, reduce::of(reducer, code[each.args[0]].dtype)));
                 }
                 _ if !is_per_item => {}
                 Action::Load(access) | Action::Store(access) => moved.push(access),

@@ -4,7 +4,7 @@ use super::jit::Code;
 use super::reduction::{Reduction, Segmented, Summing};
 use super::streaming::Streaming;
 use crate::plan::DimSet;
-use evenkeel_kernels::claim::{VACANT, claim};
+use evenkeel_kernels::hash_table::{self, VACANT};
 use evenkeel_simd::copy::Copier;
 use evenkeel_simd::{Bases, indexed, map, memory};
 use std::mem::MaybeUninit;
@@ -72,7 +72,7 @@ pub(super) enum Body {
     /// follow: the number of valid indices, and the flag that any other sets.
     Indexed {
         run: indexed::Loop,
-        jump: isize,
+        stride: isize,
         run_len: usize,
         starts: Box<[isize]>,
         checks: usize,
@@ -214,7 +214,7 @@ impl Loop {
                                 .compare_exchange(VACANT, key, Relaxed, Relaxed);
                             held
                         };
-                        at(0).cast::<i64>().add(index).write(claim(
+                        at(0).cast::<i64>().add(index).write(hash_table::insert(
                             key,
                             table.len() as i64,
                             exchange,
@@ -223,7 +223,7 @@ impl Loop {
                 }
                 &Body::Indexed {
                     run,
-                    jump,
+                    stride,
                     run_len,
                     ref starts,
                     checks,
@@ -237,7 +237,7 @@ impl Loop {
                     let (values, indices, array) = (at(0), at(1).cast(), at(2));
                     let missed = run(&indexed::Runs {
                         array,
-                        jump,
+                        stride,
                         size,
                         indices,
                         starts,

@@ -32,7 +32,7 @@ pub(super) struct Cut {
 #[derive(Default)]
 pub(super) struct Shapes {
     /// The cuts along which boxes differ, and their extents along each, with the full one first.
-    ragged: SmallVec<(usize, ArrayVec<usize, 3>), 2>,
+    edges: SmallVec<(usize, ArrayVec<usize, 3>), 2>,
     pub programs: SmallVec<TileProgram, 2>,
 }
 
@@ -48,12 +48,12 @@ impl Shapes {
                 }
             }
             if extents.len() > 1 {
-                shapes.ragged.push((index, extents));
+                shapes.edges.push((index, extents));
             }
         }
-        for mut choice in 0..shapes.ragged.iter().map(|each| each.1.len()).product() {
+        for mut choice in 0..shapes.edges.iter().map(|each| each.1.len()).product() {
             let mut shape = *full;
-            for (cut, extents) in shapes.ragged.iter().rev() {
+            for (cut, extents) in shapes.edges.iter().rev() {
                 shape[cuts[*cut].dim] = extents[choice % extents.len()];
                 choice /= extents.len();
             }
@@ -65,7 +65,7 @@ impl Shapes {
     /// Which program is for the box at a point, in a task with that end.
     #[inline]
     pub fn choose(&self, at: &Point, end: &Point) -> usize {
-        self.ragged.iter().fold(0, |choice, (cut, extents)| {
+        self.edges.iter().fold(0, |choice, (cut, extents)| {
             let extent = extents[0].min(end[*cut] - at[*cut]);
             choice * extents.len() + extents.iter().take_while(|&&each| each != extent).count()
         })

@@ -45,7 +45,7 @@ impl Streaming {
             (code.spill_bytes() <= spill_bytes).then(|| code.clone())
         };
         let (middle, edge) = (
-            compile(2 * CHUNK, Output::Streamed)?,
+            compile(2 * CHUNK, Output::NonTemporal)?,
             compile(CHUNK, Output::Stored)?,
         );
         Some(Self {

@@ -3,7 +3,7 @@
 //! The sizes follow the step's code, within what the [`Order`] of its reductions allows.
 
 use super::extents::{Extents, POINT, grow, inner_first, size, smaller};
-use super::jit::SQUARE;
+use super::jit::REGISTER_TILE;
 use super::memory::STREAMED;
 use super::order::{Order, TASK_RESULTS, TASKS, WIDE};
 use super::prepared::Prepared;
@@ -88,7 +88,7 @@ impl Tiling {
         };
         if tiling.transposes_in_registers(prepared, step) {
             let width = dims[1].min(TILE_BYTES);
-            let rows = dims[0].min((TILE_BYTES / width).next_multiple_of(SQUARE));
+            let rows = dims[0].min((TILE_BYTES / width).next_multiple_of(REGISTER_TILE));
             tiling.tile[..2].copy_from_slice(&[rows, width]);
             tiling.task = tiling.tile;
             // Its tiles are large, so only small tasks share out evenly.
@@ -233,7 +233,8 @@ impl Tiling {
                 continue;
             };
             let (strides, tile) = (&step.accesses[access].strides, &mut self.tile);
-            let is_starved = |&dim: &usize| strides[dim] == 1 && tile[dim] < dims[dim].min(SQUARE);
+            let is_starved =
+                |&dim: &usize| strides[dim] == 1 && tile[dim] < dims[dim].min(REGISTER_TILE);
             let dim = step.each(step.all()).find(is_starved);
             let Some(dim) = dim.filter(|_| strides[inner].abs() > 4) else {
                 continue;
@@ -244,7 +245,7 @@ impl Tiling {
                     _ => (step.reduced, &self.order.part[..]),
                 };
                 let factor =
-                    (SQUARE * size(dims, along >> dim >> 1 << dim << 1)) / size(tile, along);
+                    (REGISTER_TILE * size(dims, along >> dim >> 1 << dim << 1)) / size(tile, along);
                 if size(tile, step.all()).saturating_mul(factor) <= TRANSPOSED_TILE
                     && smaller(limits, tile, along) == 0
                 {

@@ -6,7 +6,7 @@ use super::splice::{
     self, BATCH, BEGIN, FALSE, HoleCode, PtxValue, PtxValues, Section, TRUE, ZERO,
 };
 use crate::plan::{Action, Instruction, PACK_BYTES};
-use evenkeel_ir::Fold;
+use evenkeel_ir::ReducerKind;
 
 /// The registers of one reduction, for one result.
 #[derive(Clone)]
@@ -30,10 +30,10 @@ pub(super) struct Elements<'a> {
 
 /// The end of the names of a reduction's snippets, if the instruction is one.
 fn reducer(code: &[Instruction], instruction: &Instruction) -> Option<String> {
-    let Action::Reduce(fold) = instruction.action else {
+    let Action::Reduce(reducer) = instruction.action else {
         return None;
     };
-    Some(format!("{fold:?}_{:?}", code[instruction.args[0]].dtype))
+    Some(format!("{reducer:?}_{:?}", code[instruction.args[0]].dtype))
 }
 
 /// The bytes that accumulators take in memory: a word for each register.
@@ -54,7 +54,7 @@ impl Emitter<'_> {
         let (code, reduction) = (&self.key.code, &self.key.code[reduction]);
         let reducer = reducer(code, reduction).expect("that is a reduction");
         let summed_bytes = match (reduction.action, code[reduction.args[0]].action) {
-            (Action::Reduce(Fold::Sum), Action::Load(access)) => Some(access),
+            (Action::Reduce(ReducerKind::Sum), Action::Load(access)) => Some(access),
             _ => None,
         };
         Accumulator {

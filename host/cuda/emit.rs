@@ -355,7 +355,7 @@ impl Emitter<'_> {
                 let flag = self.base(flag);
                 self.call_now("check", &[args[0], args[1], flag, predicate])
             }
-            Action::Claim(table) => {
+            Action::HashInsert(table) => {
                 let table = self.base(table);
                 self.call("hash_insert", &[table, args[0], args[1], predicate])
             }

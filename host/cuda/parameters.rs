@@ -69,7 +69,7 @@ impl Parameters {
         for access in &step.accesses {
             slots.extend(access.slot.map(|slot| (words.len(), slot)));
             let unit = access.slot.map_or(1, |_| access.dtype.size() as isize);
-            let signed = [access.offset, access.jump]
+            let signed = [access.offset, access.gather_stride]
                 .map(|elements| elements.wrapping_mul(unit))
                 .into_iter()
                 .chain(access.strides.iter().copied());

@@ -20,12 +20,12 @@ pub(super) struct Survey<'a> {
     nodes: Vec<&'a Node>,
     stored: ByNode<Term>,
     /// Found when first asked for.
-    witnesses: Option<ByNode<Witnesses>>,
+    extremes: Option<ByNode<Extremes>>,
 }
 
 /// For each lane of a reduction, the positions in it of its least and its greatest item, or of its
 /// first NaN; and how many of its items are not NaN. A reduction that skips NaNs sees them as 0.
-pub(super) type Witnesses = [Term; 3];
+pub(super) type Extremes = [Term; 3];
 
 /// The axes along which a node reads many items for each element, as a bit set.
 pub(super) fn lane_axes(node: &Node) -> Option<u8> {
@@ -61,7 +61,7 @@ impl<'a> Survey<'a> {
             site,
             nodes,
             stored: keys.into_iter().zip(terms).collect(),
-            witnesses: None,
+            extremes: None,
         })
     }
 
@@ -69,25 +69,25 @@ impl<'a> Survey<'a> {
         self.stored.get(&node.id())
     }
 
-    /// The witnesses of a float reduction or softmax whose lanes are not empty.
-    pub fn witnesses(&mut self, node: &Node) -> Result<&Witnesses> {
-        let all = match self.witnesses.take() {
+    /// The extremes of a float reduction or softmax whose lanes are not empty.
+    pub fn extremes(&mut self, node: &Node) -> Result<&Extremes> {
+        let all = match self.extremes.take() {
             Some(all) => all,
-            None => self.find_witnesses()?,
+            None => self.find_extremes()?,
         };
-        Ok(&self.witnesses.insert(all)[&node.id()])
+        Ok(&self.extremes.insert(all)[&node.id()])
     }
 
     /// It reads the stored values, rather than compute them again.
-    fn find_witnesses(&self) -> Result<ByNode<Witnesses>> {
+    fn find_extremes(&self) -> Result<ByNode<Extremes>> {
         let mut replaced = self.stored.clone();
-        let (mut keys, mut witnesses) = (Vec::new(), Vec::new());
+        let (mut keys, mut extremes) = (Vec::new(), Vec::new());
         for &node in &self.nodes {
             let current = |input: &Term| replaced.get(&input.id()).unwrap_or(input).clone();
             if let Some(axes) = lane_axes(node) {
                 if node.dtype.is_float() && node.inputs[0].shape().reduced_size(axes) != 0 {
                     keys.push(node.id());
-                    witnesses.push(witnesses_of(node, current(&node.inputs[0]), axes));
+                    extremes.push(extremes_of(node, current(&node.inputs[0]), axes));
                 }
             } else if let Some(kind) = copy_of(&node.kind) {
                 let copy = Term::derived(
@@ -100,8 +100,8 @@ impl<'a> Survey<'a> {
                 replaced.entry(node.id()).or_insert(copy);
             }
         }
-        evaluate_all(self.site, witnesses.as_flattened_mut())?;
-        Ok(keys.into_iter().zip(witnesses).collect())
+        evaluate_all(self.site, extremes.as_flattened_mut())?;
+        Ok(keys.into_iter().zip(extremes).collect())
     }
 }
 
@@ -147,7 +147,7 @@ fn copy_of(kind: &Kind) -> Option<Kind> {
     }
 }
 
-fn witnesses_of(node: &Node, mut items: Term, axes: u8) -> Witnesses {
+fn extremes_of(node: &Node, mut items: Term, axes: u8) -> Extremes {
     let (site, dtype, shape) = (node.site, items.dtype, *items.shape());
     let reduce = |reduction, items: &Term| {
         let kind = Kind::Apply(Operation::Reduce(reduction, axes));

@@ -205,15 +205,15 @@ impl<'a> Tracer<'a> {
             let extremes = Places::new();
             return Ok(Lane { extremes, count: 0 });
         }
-        let witnesses = self.values.survey.witnesses(node)?;
+        let extremes = self.values.survey.extremes(node)?;
         let lane = match node.kind {
             Kind::Apply(Operation::Softmax { .. }) => {
-                Place::at(&witnesses[0], &place.index()).position
+                Place::at(&extremes[0], &place.index()).position
             }
             _ => place.position,
         };
-        let [least, greatest, count] = witnesses.each_ref().map(|witness| {
-            Value::fetch(site, witness, lane).map(|value| value.natural().unwrap_or(0))
+        let [least, greatest, count] = extremes.each_ref().map(|extreme| {
+            Value::fetch(site, extreme, lane).map(|value| value.natural().unwrap_or(0))
         });
         let whole = View::of(term.shape());
         let item = |along| Place {

@@ -2,7 +2,7 @@
 
 use super::layout::Order;
 use super::{Param, Shape, Size, Target, View};
-use evenkeel_ir::{DType, Fold, Function};
+use evenkeel_ir::{DType, Function, ReducerKind};
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 use std::rc::Rc;
@@ -21,7 +21,7 @@ pub(super) enum Primitive {
     Iota,
     Apply(Function),
     /// Of two or more items, along a bit set of axes, and in a fixed order if it rounds.
-    Reduce(Fold, u8, Option<Rc<Order>>),
+    Reduce(ReducerKind, u8, Option<Rc<Order>>),
     Reshape,
     /// A value that must have a buffer of its own, told apart from its equals by a number.
     Copy(usize),
@@ -31,8 +31,8 @@ pub(super) enum Primitive {
     },
     Gather(usize),
     /// `(keys, len)`: the position of each key in a hash table of that length, once it is inserted.
-    Claim,
-    /// The hash table that its input, a `Claim`, has filled.
+    HashInsert,
+    /// The hash table that its input, a `HashInsert`, has filled.
     Table,
     Concat(usize),
     /// `(start, indices, values)`: `start`, with the values added at the indices along an axis.
@@ -141,7 +141,10 @@ impl Graph {
             Primitive::Reduce(..) => {
                 (facts.depth, facts.cost, facts.reduction) = (facts.depth + 1, 0, Some(id));
             }
-            Primitive::Concat(_) | Primitive::Scatter(_) | Primitive::Claim | Primitive::Table => {
+            Primitive::Concat(_)
+            | Primitive::Scatter(_)
+            | Primitive::HashInsert
+            | Primitive::Table => {
                 (facts.depth, facts.cost) = (facts.depth + 1, 0);
             }
             Primitive::Param(_)

@@ -17,7 +17,7 @@ impl Stage {
                 Action::Store(access)
                 | Action::Put(access)
                 | Action::ScatterAdd(access)
-                | Action::Claim(access) => Some((access, true)),
+                | Action::HashInsert(access) => Some((access, true)),
                 Action::Param(_)
                 | Action::Iota(_)
                 | Action::Apply(_)

@@ -162,7 +162,7 @@ impl Stage {
             strides: (access.strides.iter())
                 .map(|&stride| binding.signed(stride))
                 .collect(),
-            jump: binding.signed(access.jump),
+            gather_stride: binding.signed(access.gather_stride),
         };
         let mut params = step.params.clone();
         let size_params = params

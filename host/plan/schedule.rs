@@ -4,8 +4,8 @@ use super::fuse;
 use super::graph::{Graph, Id, Primitive};
 use super::symbolic::Trace;
 use super::{Buffer, Checks, Plan, Reason, Shape, Size, Stage, View};
-use evenkeel_ir::{DType, Fold};
-use evenkeel_kernels::claim::VACANT;
+use evenkeel_ir::{DType, ReducerKind};
+use evenkeel_kernels::hash_table::VACANT;
 use indexmap::IndexSet;
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ pub(super) struct Scheduler<'a> {
     pub pending: BTreeMap<(u32, Id), usize>,
     /// How many times the steps compute each value.
     pub computed: Vec<u8>,
-    /// The slot of the hash table that a `Claim` fills. A program has at most one.
+    /// The slot of the hash table that a `HashInsert` fills. A program has at most one.
     pub table: Option<usize>,
     /// The steps so far, last first.
     pub stages: Vec<Stage>,
@@ -124,7 +124,7 @@ fn index_checks(graph: &mut Graph, roots: &[Id]) -> Vec<Id> {
     }
     let check = |id: Id| {
         graph.origin = graph.facts[id].origin;
-        graph.fold(Fold::Min, id, u8::MAX)
+        graph.apply_reducer(ReducerKind::Min, id, u8::MAX)
     };
     skipped.into_iter().map(check).collect()
 }

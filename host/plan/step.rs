@@ -1,7 +1,7 @@
 //! A step: one fused program, run once for each point of an iteration space.
 
 use crate::shape::{Extent, product};
-use evenkeel_ir::Fold;
+use evenkeel_ir::ReducerKind;
 use evenkeel_ir::{DType, Function};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub(crate) fn dims_in(set: DimSet) -> impl DoubleEndedIterator<Item = usize> + C
 #[derive(Debug)]
 pub(crate) struct Step<N: Extent = usize> {
     pub dims: Vec<N>,
-    /// The dimensions that every [`Action::Reduce`] folds.
+    /// The dimensions that every [`Action::Reduce`] reduces.
     pub reduced: DimSet,
     pub accesses: Vec<Access<N>>,
     /// What the order of its reductions may depend on, if any of them rounds.
@@ -59,7 +59,7 @@ pub(crate) struct Access<N: Extent = usize> {
     pub offset: N::Stride,
     pub strides: SmallVec<N::Stride, 6>,
     /// The stride of an index that comes from the data.
-    pub jump: N::Stride,
+    pub gather_stride: N::Stride,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -89,13 +89,13 @@ pub(crate) enum Action {
     /// The position itself.
     Iota(usize),
     Apply(Function),
-    Reduce(Fold),
+    Reduce(ReducerKind),
     /// `(index, size)`: the index if it is in range, else -1, which also sets the flag if there is one.
     Bound(Option<usize>),
     /// `(index)`: the element there, or 0.
     Gather(usize),
     /// `(index, slots)`: its slot in a table.
-    Claim(usize),
+    HashInsert(usize),
     /// `(value)`.
     Store(usize),
     /// `(index, value)`.
@@ -126,10 +126,10 @@ impl Instruction {
         match self.action {
             Action::Param(_) => 0,
             Action::Apply(function) => function.cost(),
-            Action::Reduce(fold) => fold.cost(),
+            Action::Reduce(reducer) => reducer.cost(),
             Action::Load(_) | Action::Store(_) | Action::Iota(_) | Action::Bound(_) => 2,
             Action::Gather(_) | Action::Put(_) => 10,
-            Action::ScatterAdd(_) | Action::Claim(_) => 30,
+            Action::ScatterAdd(_) | Action::HashInsert(_) => 30,
         }
     }
 }

@@ -62,19 +62,19 @@ impl Function {
     }
 }
 
-macro_rules! define_fold {
+macro_rules! define_reducer_kind {
     ($($name:ident: $type:ty, $class:ident;)*) => {
         /// A [`Reducer`](evenkeel_kernels::reduce::Reducer), as a value.
         #[allow(missing_docs)]
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub enum Fold {
+        pub enum ReducerKind {
             $($name),*
         }
     };
 }
-reducers!(define_fold);
+reducers!(define_reducer_kind);
 
-impl Fold {
+impl ReducerKind {
     /// The type of the result, for items of type `items`.
     #[inline]
     pub const fn output(self, items: DType) -> DType {

@@ -32,33 +32,10 @@ pub struct Copier {
     size: usize,
 }
 
-/// Drops axes of extent 1, and merges neighbours whose strides make them one axis.
-fn merged(axes: impl IntoIterator<Item = Axis>) -> Vec<Axis> {
-    let mut merged: Vec<Axis> = Vec::new();
-    for axis in axes.into_iter().filter(|axis| axis.extent != 1) {
-        let span = |stride: isize| stride * axis.extent as isize;
-        match merged.last_mut() {
-            Some(last) if last.from == span(axis.from) && last.to == span(axis.to) => {
-                *last = Axis {
-                    extent: last.extent * axis.extent,
-                    ..axis
-                };
-            }
-            _ => merged.push(axis),
-        }
-    }
-    merged
-}
-
 impl Copier {
-    /// Plans a copy of elements of `size` bytes.
-    pub fn new(axes: impl IntoIterator<Item = Axis>, size: usize) -> Self {
-        Self::of_merged(merged(axes), size)
-    }
-
-    /// Not generic, so that the loops are compiled in this crate, which debug builds optimise too.
-    #[inline(never)]
-    fn of_merged(mut outer: Vec<Axis>, size: usize) -> Self {
+    /// Plans a copy of elements of `size` bytes. It is quickest if the axes are merged.
+    pub fn new(axes: Vec<Axis>, size: usize) -> Self {
+        let mut outer = axes;
         outer.sort_by_key(|axis| core::cmp::Reverse(axis.to.unsigned_abs()));
         let columns = outer.pop().unwrap_or(Axis {
             to: 1,

@@ -21,7 +21,7 @@ pub struct Runs {
     /// The array indexed.
     pub array: *mut u8,
     /// Elements of the array per unit of index.
-    pub jump: isize,
+    pub stride: isize,
     /// The number of valid indices.
     pub size: i64,
     /// An index for each run.
@@ -54,7 +54,7 @@ unsafe fn each<T, V, const N: usize>(
     visit: impl Fn(usize, Option<*mut T>, *mut V),
 ) -> bool {
     let Runs {
-        jump,
+        stride,
         size,
         starts,
         len,
@@ -64,9 +64,9 @@ unsafe fn each<T, V, const N: usize>(
     // SAFETY: there is an index for each run.
     let indices = unsafe { slice::from_raw_parts(runs.indices, runs.count) };
     macro_rules! visit_runs {
-        ($len:expr, $jump:expr, $start:expr, $unrolled:literal) => {{
+        ($len:expr, $stride:expr, $start:expr, $unrolled:literal) => {{
             let whole = |slot: usize, run: usize, index: i64| {
-                let first = array.wrapping_offset($start(run) + index as isize * $jump);
+                let first = array.wrapping_offset($start(run) + index as isize * $stride);
                 for at in 0..$len {
                     visit(
                         slot,
@@ -100,15 +100,15 @@ unsafe fn each<T, V, const N: usize>(
     }
     // SAFETY: there is a start for each run, if there are any.
     let start = |run: usize| unsafe { *starts.add(run) };
-    match (len, jump, starts.is_null()) {
+    match (len, stride, starts.is_null()) {
         (1, 1, true) => visit_runs!(1, 1, |_| 0, true),
-        (1, _, true) => visit_runs!(1, jump, |_| 0, true),
-        (1, _, false) => visit_runs!(1, jump, start, true),
+        (1, _, true) => visit_runs!(1, stride, |_| 0, true),
+        (1, _, false) => visit_runs!(1, stride, start, true),
         // Single elements gain nothing from wider vectors, so only this is compiled for each level.
         (.., none) => {
             vectorized!(visit_runs!(
                 len,
-                jump,
+                stride,
                 |run| if none { 0 } else { start(run) },
                 false
             ))
@@ -147,7 +147,7 @@ pub fn scatter_add(values: DType, totals: DType) -> Option<Loop> {
 /// # Safety
 /// The contract of [`Loop`].
 unsafe fn scatter<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bool {
-    let is_plain = runs.len == 1 && runs.jump == 1 && runs.starts.is_null();
+    let is_plain = runs.len == 1 && runs.stride == 1 && runs.starts.is_null();
     let is_small = is_plain && runs.size as usize <= (runs.count / 16).min(COPIED);
     // SAFETY: the caller guarantees valid runs, and `is_small` is what `scatter_to_copies` adds to that.
     unsafe {
@@ -170,7 +170,7 @@ unsafe fn scatter<V: Copy + Into<T>, T: Arithmetic>(runs: &Runs) -> bool {
             });
         };
         // Each addition there would wait for the last, so those values go to separate accumulators.
-        let hot = runs.array.cast::<T>().offset(hot as isize * runs.jump);
+        let hot = runs.array.cast::<T>().offset(hot as isize * runs.stride);
         let mut lanes = [T::default().negated(); UNROLL];
         // Without `black_box` the compiler would keep the lanes in registers, and branch to reach them.
         let private = core::hint::black_box(lanes.as_mut_ptr());
@@ -207,7 +207,7 @@ unsafe fn scatter_to_copies<
         }
         let private = Runs {
             array: copies.cast(),
-            jump: 1,
+            stride: 1,
             starts: core::ptr::null(),
             len: 1,
             ..*runs

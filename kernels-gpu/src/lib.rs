@@ -20,12 +20,12 @@ mod operations;
 pub mod reduce;
 
 pub mod cast;
-#[doc(hidden)]
-pub mod claim;
 mod combine;
 #[cfg(target_arch = "nvptx64")]
 pub mod gpu;
 pub mod half;
+#[doc(hidden)]
+pub mod hash_table;
 pub mod math;
 pub mod number;
 pub mod random;

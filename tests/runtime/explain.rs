@@ -10,7 +10,7 @@ use crate::harness::{array, assert_fails, cost, counting, vector};
 on_each_device!(
     it_names_the_operation_line_index_and_operands,
     a_result_without_nan_has_no_report,
-    a_mistake_is_an_error,
+    a_deferred_error_is_returned,
     it_names_the_input_that_held_the_nan,
     it_names_a_nan_scalar,
     a_discarded_nan_is_not_blamed,
@@ -96,7 +96,7 @@ fn a_result_without_nan_has_no_report(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn a_mistake_is_an_error(device: &Device) {
+fn a_deferred_error_is_returned(device: &Device) {
     let x = vector(device, &[NAN, 1.]);
     let wide = &x + counting(device, &[3]);
     assert_fails(wide.explain_nan(), &["cannot broadcast [2] with [3]"]);

@@ -15,7 +15,7 @@ static HEAP: Counting = Counting;
 // SAFETY: it passes every call on to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the layout's size is not zero.
         let block = unsafe { System.alloc(layout) };
         if !block.is_null() {
             TOTAL.fetch_add(layout.size(), Relaxed);
@@ -27,7 +27,7 @@ unsafe impl GlobalAlloc for Counting {
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         LIVE.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `alloc` gave this block for this layout.
         unsafe { System.dealloc(block, layout) }
     }
 }

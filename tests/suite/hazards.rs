@@ -279,7 +279,7 @@ fn arrays_move_between_threads(device: &Device) -> Result<()> {
 fn a_long_step_compiles_on_a_small_stack(device: &Device) {
     let x = vector(device, &[1f32, -1.0]);
     let chain = (0..60).fold(&x * 2.0, |g, _| g.pow(&x).abs());
-    let small = thread::Builder::new().stack_size(128 << 10);
+    let small = thread::Builder::new().stack_size(64 << 10);
     let values = small.spawn(move || chain.to_vec()).unwrap().join();
     assert_eq!(values.unwrap().unwrap(), [2.0, 2.0]);
 }

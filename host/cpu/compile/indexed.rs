@@ -73,7 +73,7 @@ impl Compiler<'_> {
         }
         let body = Body::Indexed {
             run,
-            jump: self.step.accesses[array].jump,
+            stride: self.step.accesses[array].gather_stride,
             run_len: self.len(within),
             starts: if moves {
                 self.offsets(strides, across)

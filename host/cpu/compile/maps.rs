@@ -3,7 +3,7 @@
 use super::strides::Strides;
 use super::{Compiler, access};
 use crate::cpu::group::{Group, Variant};
-use crate::cpu::jit::{Code, INPUTS, Output, Role, Row, SQUARE};
+use crate::cpu::jit::{Code, INPUTS, Output, REGISTER_TILE, Role, Row};
 use crate::cpu::program::Body;
 use crate::cpu::streaming::Streaming;
 use crate::cpu::tiling::SHORTEST_ROW;
@@ -151,7 +151,7 @@ impl<'a> Compiler<'a> {
         let mut rows = self.no_inputs(varies, 1 << along, size);
         let mut variant = Variant {
             roles: ArrayVec::new(),
-            row: Row::new(SQUARE, SQUARE),
+            row: Row::new(REGISTER_TILE, REGISTER_TILE),
             output: Output::Stored,
         };
         for &(input, dtype) in &group.inputs {

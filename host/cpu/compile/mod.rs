@@ -210,7 +210,7 @@ impl<'a> Compiler<'a> {
             Action::Reduce(_) => self.reduction(index, destination),
             Action::Iota(positions) => self.iota(index, positions, destination),
             Action::Gather(from) => self.gather(index, from, destination),
-            Action::Claim(table) => self.insert(index, table, destination),
+            Action::HashInsert(table) => self.insert(index, table, destination),
             Action::Store(_) | Action::Put(_) | Action::ScatterAdd(_) => {
                 unreachable!("a sink has no value")
             }

@@ -6,7 +6,7 @@ use crate::cpu::jit::{Output, Role, Row};
 use crate::cpu::program::{Body, base};
 use crate::cpu::reduction::{Reduction, Segmented, Summing};
 use crate::plan::{Action, Instruction};
-use evenkeel_ir::{DType, Fold};
+use evenkeel_ir::{DType, ReducerKind};
 use evenkeel_kernels::reduce::BATCH;
 use evenkeel_simd::Place;
 use evenkeel_simd::reduce::{Loops, SHORT_ROW};
@@ -126,7 +126,8 @@ impl Compiler<'_> {
         // The loop's rows are to be the reduction's batches.
         let width = reduction.items.min(BATCH);
         let rows = reduction.results * reduction.items / width;
-        let fits = (instruction.action, instruction.args[0]) == (Action::Reduce(Fold::Sum), value)
+        let fits = (instruction.action, instruction.args[0])
+            == (Action::Reduce(ReducerKind::Sum), value)
             && self.step.code[value].dtype == DType::F32
             && self.step.code[value].varies == self.step.all()
             && reduction.by_rows

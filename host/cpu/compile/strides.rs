@@ -1,9 +1,9 @@
 //! Strides within a tile.
 
 use super::Compiler;
-use crate::cpu::extents::size;
+use crate::cpu::extents::{copier, size};
 use crate::plan::{Action, DimSet, limits};
-use evenkeel_simd::copy::{Axis, Copier};
+use evenkeel_simd::copy::Copier;
 
 /// The stride of a value along each dimension, in elements.
 pub(super) type Strides = [isize; limits::DIMS];
@@ -44,12 +44,8 @@ impl Compiler<'_> {
     }
 
     pub(super) fn copier(&self, dims: DimSet, from: &[isize], to: &[isize], size: usize) -> Copier {
-        let axis = |dim: usize| Axis {
-            extent: self.extents[dim],
-            from: from[dim],
-            to: to[dim],
-        };
-        Copier::new(self.each(dims).map(axis), size)
+        let axis = |dim: usize| (self.extents[dim], [from[dim], to[dim]]);
+        copier(self.each(dims).map(axis), size)
     }
 
     /// Whether the points along `dims` are evenly spaced, `stride` apart.

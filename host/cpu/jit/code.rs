@@ -72,11 +72,11 @@ impl Code {
     }
 
     /// # Safety
-    /// The contract of a `map::Loop`, with inputs in the recipe's roles, a width that gives the
-    /// recipe's `Row` unless it transposes, and room to spill. If it streams, the contract of `memory::stream` too.
+    /// The contract of a `map::Loop`, with inputs in the key's roles, a width that gives the
+    /// key's `Row` unless it transposes, and room to spill. If it streams, the contract of `memory::stream` too.
     #[inline(always)]
     pub unsafe fn run(&self, operands: &Operands, bases: Bases) {
-        // SAFETY: the caller guarantees operands that fit the recipe, and `self` keeps the pages mapped.
+        // SAFETY: the caller guarantees operands that fit the key, and `self` keeps the pages mapped.
         unsafe { (self.entry)(operands, bases, MaybeUninit::uninit()) }
     }
 

@@ -1,11 +1,11 @@
-//! Takes a recipe through tracing and the back end, and caches the traces and the code.
+//! Takes a loop's key through tracing and the back end, and caches the traces and the code.
 //!
 //! A cache whose lock is held is bypassed, not waited for: in a forked child its holder is gone.
 
 use super::code::{self, Code};
 use super::graph::{Graph, Operation};
 use super::trace::{self, Trace};
-use super::{Recipe, Value, x86};
+use super::{LoopKey, Value, x86};
 use evenkeel_ir::Function;
 use evenkeel_simd::x86_vector_bytes;
 use lru::LruCache;
@@ -43,7 +43,7 @@ pub(crate) fn lanes(widest: usize) -> usize {
     vector_bytes().map_or(1, |bytes| bytes / widest.max(4))
 }
 
-/// Whether a recipe can have this function. None can once executable memory has been refused.
+/// Whether a loop can have this function. None can once executable memory has been refused.
 pub(crate) fn supports(function: Function) -> bool {
     vector_bytes().is_some() && traced(function).is_some()
 }
@@ -56,12 +56,12 @@ fn traced(function: Function) -> Option<Arc<Trace>> {
 
 /// `None` if the system refuses executable memory, or if a loop that sums or transposes would have
 /// too few lanes or registers.
-pub(crate) fn compile(recipe: &Recipe) -> Option<Code> {
-    static LOOPS: Cache<Recipe, Code> = Cache(Mutex::new(None));
+pub(crate) fn compile(key: &LoopKey) -> Option<Code> {
+    static LOOPS: Cache<LoopKey, Code> = Cache(Mutex::new(None));
     vector_bytes()?;
-    LOOPS.get_or_make(recipe, || {
+    LOOPS.get_or_make(key, || {
         let (mut graph, mut ids) = (Graph::default(), Vec::new());
-        for (value, dtype) in &recipe.values {
+        for (value, dtype) in &key.values {
             ids.push(match value {
                 &Value::Input(input) => graph.add(Operation::Input(input), *dtype, &[]),
                 &Value::Constant(bits) => graph.constant(bits, *dtype),
@@ -71,7 +71,7 @@ pub(crate) fn compile(recipe: &Recipe) -> Option<Code> {
                 }
             });
         }
-        Code::load(&x86::assemble(recipe, &graph, *ids.last()?)?)
+        Code::load(&x86::assemble(key, &graph, *ids.last()?)?)
     })
 }
 

@@ -1,6 +1,6 @@
 //! The architectures that have no back end.
 
-use super::Recipe;
+use super::LoopKey;
 use evenkeel_ir::Function;
 use evenkeel_simd::Bases;
 use evenkeel_simd::map::Operands;
@@ -31,6 +31,6 @@ pub(crate) fn supports(_: Function) -> bool {
     false
 }
 
-pub(crate) fn compile(_: &Recipe) -> Option<Code> {
+pub(crate) fn compile(_: &LoopKey) -> Option<Code> {
     None
 }

@@ -28,13 +28,13 @@ use smallvec::SmallVec;
 /// The most inputs of a loop. Its places are its results, its inputs, and room for spilled values.
 pub(super) const INPUTS: usize = PLACES - 2;
 /// The side of the register tiles that a loop transposes.
-pub(super) const SQUARE: usize = 16;
+pub(super) const REGISTER_TILE: usize = 16;
 /// The vectors in one iteration of a loop.
 const BLOCK: usize = 4;
 
 /// A loop's cache key: all that its code depends on, which is no size and no scalar's value.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Recipe {
+pub(super) struct LoopKey {
     pub inputs: Vec<(DType, Role)>,
     /// Each follows its arguments, and the last is the result.
     pub values: Vec<(Value, DType)>,
@@ -47,7 +47,7 @@ pub(super) struct Recipe {
 pub(super) enum Output {
     Stored,
     /// Written by non-temporal stores. Each row is whole cache lines.
-    Streamed,
+    NonTemporal,
     /// Each row, a long batch of `f32`, is summed in the order of the reduction's fast path. It is `stored` too, or not.
     Summed {
         stored: bool,
@@ -70,7 +70,7 @@ pub(super) enum Role {
     /// The same `period` elements over and over: other ones in each row, unless `fixed`.
     Repeated { period: usize, fixed: bool },
     /// Its columns are contiguous, and its pitch is from one of those to the next. A loop has at most
-    /// one such input, of 4 bytes, and then has at least [`SQUARE`] rows and columns, and that many lanes.
+    /// one such input, of 4 bytes, and then has at least [`REGISTER_TILE`] rows and columns, and that many lanes.
     Transposed,
 }
 

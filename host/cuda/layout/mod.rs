@@ -159,7 +159,7 @@ fn pack_len(operand: OperandLayout, most: usize, run: usize, may_cross: bool) ->
 fn has_whole_packs(access: &Access, pack_len: usize) -> bool {
     let divides = |stride: &isize| stride % pack_len as isize == 0;
     matches!(access.strides.split_last(), Some((1, outer)) if outer.iter().all(divides))
-        && divides(&access.jump)
+        && divides(&access.gather_stride)
 }
 
 impl Mapper<'_> {

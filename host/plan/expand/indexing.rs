@@ -3,7 +3,7 @@
 use crate::plan::graph::{Graph, Id, Primitive};
 use crate::plan::{Shape, Size};
 use evenkeel_ir::DType::I64;
-use evenkeel_ir::{Fold, Op};
+use evenkeel_ir::{Op, ReducerKind};
 
 /// A scatter keeps a total for every position of its axis, unless it has so many times fewer
 /// indices. It then keeps one for each slot of a hash table of those.
@@ -56,7 +56,7 @@ impl Graph {
         }
         let (len, slots) = (Size::from(len), self.constant(len as i64));
         let slots = self.add(
-            Primitive::Claim,
+            Primitive::HashInsert,
             &[indices, slots],
             self[indices].shape,
             I64,
@@ -76,7 +76,7 @@ impl Graph {
     /// `start` with `values` added at `indices`, in a wider type unless the device keeps the totals.
     fn totals(&mut self, axis: usize, start: Id, indices: Id, values: Id) -> Id {
         let (shape, dtype) = (self[start].shape, self[start].dtype);
-        let wide = Fold::Sum.output(dtype);
+        let wide = ReducerKind::Sum.output(dtype);
         let stored = if self.is_binned(&shape) { dtype } else { wide };
         let inputs = [self.cast(start, stored), indices, self.cast(values, wide)];
         self.add(Primitive::Scatter(axis), &inputs, shape, stored)

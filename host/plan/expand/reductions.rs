@@ -5,46 +5,61 @@ use crate::plan::graph::{Graph, Id, Primitive};
 use crate::plan::space::{fits_on_chip, is_trailing};
 use crate::program::Reduction;
 use evenkeel_ir::DType::{F64, I64};
-use evenkeel_ir::Fold;
 use evenkeel_ir::Op;
+use evenkeel_ir::ReducerKind;
 
 /// Whether the order of its items can change a reducer's result for floats.
-fn rounds(fold: Fold) -> bool {
-    match fold {
-        Fold::Sum
-        | Fold::NanSum
-        | Fold::NanMean
-        | Fold::SumExp
-        | Fold::Deviations
-        | Fold::NanDeviations => true,
-        Fold::Min | Fold::Max | Fold::NanMin | Fold::NanMax | Fold::ArgMin | Fold::ArgMax => false,
+fn rounds(reducer: ReducerKind) -> bool {
+    match reducer {
+        ReducerKind::Sum
+        | ReducerKind::NanSum
+        | ReducerKind::NanMean
+        | ReducerKind::SumExp
+        | ReducerKind::Deviations
+        | ReducerKind::NanDeviations => true,
+        ReducerKind::Min
+        | ReducerKind::Max
+        | ReducerKind::NanMin
+        | ReducerKind::NanMax
+        | ReducerKind::ArgMin
+        | ReducerKind::ArgMax => false,
     }
 }
 
 impl Graph {
     /// One reducer, leaving its axes as size 1.
-    pub(in crate::plan) fn fold(&mut self, fold: Fold, items: Id, axes: u8) -> Id {
+    pub(in crate::plan) fn apply_reducer(
+        &mut self,
+        reducer: ReducerKind,
+        items: Id,
+        axes: u8,
+    ) -> Id {
         let (shape, dtype) = (
             self[items].shape.reduced(axes, true),
-            fold.output(self[items].dtype),
+            reducer.output(self[items].dtype),
         );
         let count = self[items].shape.reduced_size(axes);
         if count > 1 {
             let order = self
                 .order
                 .clone()
-                .filter(|_| self[items].dtype.is_float() && rounds(fold));
-            return self.add(Primitive::Reduce(fold, axes, order), &[items], shape, dtype);
+                .filter(|_| self[items].dtype.is_float() && rounds(reducer));
+            return self.add(
+                Primitive::Reduce(reducer, axes, order),
+                &[items],
+                shape,
+                dtype,
+            );
         }
-        let constant = match (usize::from(count == 1), fold) {
-            (1, Fold::SumExp) => 0.0,
-            (0, Fold::SumExp) => -1.0,
-            (1, Fold::Deviations | Fold::NanDeviations) => {
+        let constant = match (usize::from(count == 1), reducer) {
+            (1, ReducerKind::SumExp) => 0.0,
+            (0, ReducerKind::SumExp) => -1.0,
+            (1, ReducerKind::Deviations | ReducerKind::NanDeviations) => {
                 let zero_or_nan = self.op(Op::sub, &[items, items]);
                 return self.cast(zero_or_nan, dtype);
             }
-            (1, Fold::Sum | Fold::NanSum | Fold::NanMean) if dtype == F64 => {
-                let item = if fold == Fold::NanSum {
+            (1, ReducerKind::Sum | ReducerKind::NanSum | ReducerKind::NanMean) if dtype == F64 => {
+                let item = if reducer == ReducerKind::NanSum {
                     self.nans_zeroed(items)
                 } else {
                     items
@@ -53,11 +68,11 @@ impl Graph {
                 // A sum starts from 0, so it is never -0.
                 return self.with(Op::add, wide, 0.0);
             }
-            (0, Fold::NanMean) => f64::NAN,
-            (1, Fold::ArgMin | Fold::ArgMax) => 0.0,
+            (0, ReducerKind::NanMean) => f64::NAN,
+            (1, ReducerKind::ArgMin | ReducerKind::ArgMax) => 0.0,
             (1.., _) => return self.cast(items, dtype),
-            (0, Fold::Min) => f64::INFINITY,
-            (0, Fold::Max) => f64::NEG_INFINITY,
+            (0, ReducerKind::Min) => f64::INFINITY,
+            (0, ReducerKind::Max) => f64::NEG_INFINITY,
             (0, _) => 0.0,
         };
         let constant = self.number(constant, dtype);
@@ -68,14 +83,14 @@ impl Graph {
         let x = self.widened(inputs[0]);
         let count = self[x].shape.reduced_size(axes);
         match reduction {
-            Reduction::Sum => self.fold(Fold::Sum, x, axes),
-            Reduction::Min => self.fold(Fold::Min, x, axes),
-            Reduction::Max => self.fold(Fold::Max, x, axes),
-            Reduction::NanMin => self.fold(Fold::NanMin, x, axes),
-            Reduction::NanMax => self.fold(Fold::NanMax, x, axes),
-            Reduction::ArgMin => self.fold(Fold::ArgMin, x, axes),
-            Reduction::ArgMax => self.fold(Fold::ArgMax, x, axes),
-            Reduction::NanSum => self.fold(Fold::NanSum, x, axes),
+            Reduction::Sum => self.apply_reducer(ReducerKind::Sum, x, axes),
+            Reduction::Min => self.apply_reducer(ReducerKind::Min, x, axes),
+            Reduction::Max => self.apply_reducer(ReducerKind::Max, x, axes),
+            Reduction::NanMin => self.apply_reducer(ReducerKind::NanMin, x, axes),
+            Reduction::NanMax => self.apply_reducer(ReducerKind::NanMax, x, axes),
+            Reduction::ArgMin => self.apply_reducer(ReducerKind::ArgMin, x, axes),
+            Reduction::ArgMax => self.apply_reducer(ReducerKind::ArgMax, x, axes),
+            Reduction::NanSum => self.apply_reducer(ReducerKind::NanSum, x, axes),
             Reduction::Mean => {
                 // A sum of integers that could wrap is taken in `f64`.
                 let wraps =
@@ -83,18 +98,18 @@ impl Graph {
                 let items = if wraps { self.cast(x, F64) } else { x };
                 let count = self.size(count, F64);
                 self.mean(items, self[x].dtype == F64, |graph, items| {
-                    let sum = graph.fold(Fold::Sum, items, axes);
+                    let sum = graph.apply_reducer(ReducerKind::Sum, items, axes);
                     let sum = graph.cast(sum, F64);
                     graph.op(Op::div, &[sum, count])
                 })
             }
             Reduction::NanMean => self.mean(x, self[x].dtype == F64, |graph, items| {
-                graph.fold(Fold::NanMean, items, axes)
+                graph.apply_reducer(ReducerKind::NanMean, items, axes)
             }),
             Reduction::LogSumExp => {
                 let (max, sum) = (
-                    self.fold(Fold::Max, x, axes),
-                    self.fold(Fold::SumExp, x, axes),
+                    self.apply_reducer(ReducerKind::Max, x, axes),
+                    self.apply_reducer(ReducerKind::SumExp, x, axes),
                 );
                 if self[x].dtype == F64 {
                     return self.op(Op::finish_logsumexp, &[max, sum]);
@@ -108,7 +123,7 @@ impl Graph {
                 let freedom = self.op(Op::sub, &[count, inputs[1]]);
                 let freedom = self.with(Op::maximum, freedom, 0.0);
                 let items = self.deviating_like(x, axes);
-                let squares = self.fold(Fold::Deviations, items, axes);
+                let squares = self.apply_reducer(ReducerKind::Deviations, items, axes);
                 self.variance(
                     items,
                     squares,
@@ -122,7 +137,7 @@ impl Graph {
                 let (zero, nan) = (self.constant(0.0), self.constant(f64::NAN));
                 let enough = self.test(Op::greater, &[freedom, zero]);
                 let freedom = self.select(enough, freedom, nan);
-                let squares = self.fold(Fold::NanDeviations, x, axes);
+                let squares = self.apply_reducer(ReducerKind::NanDeviations, x, axes);
                 self.variance(x, squares, [count, freedom], reduction == Reduction::NanStd)
             }
         }
@@ -138,7 +153,7 @@ impl Graph {
 
     fn count_numbers(&mut self, x: Id, axes: u8) -> Id {
         let number = self.test(Op::equal, &[x, x]);
-        let count = self.fold(Fold::Sum, number, axes);
+        let count = self.apply_reducer(ReducerKind::Sum, number, axes);
         self.cast(count, F64)
     }
 
@@ -217,7 +232,7 @@ impl Graph {
 
     pub(super) fn softmax(&mut self, x: Id, axes: u8, log: bool) -> Id {
         let x = self.widened(x);
-        let max = self.fold(Fold::Max, x, axes);
+        let max = self.apply_reducer(ReducerKind::Max, x, axes);
         let below = self.op(Op::sub, &[x, max]);
         let exp = self.op(Op::exp_nonpositive, &[below]);
         // The sum of `exp`. A logarithm wants it less the greatest term, which is 1 and would absorb
@@ -226,18 +241,22 @@ impl Graph {
         // Down columns a batch is a few items, too few to pay for rescaling a running sum.
         let sum = if !fits_on_chip(&self[x].shape, axes) && is_trailing(&self[x].shape, axes) {
             // In the pass that finds the greatest, and NaN like `exp` if that is infinite.
-            let (rest, wide) = (self.fold(Fold::SumExp, x, axes), self.cast(max, F64));
+            let (rest, wide) = (
+                self.apply_reducer(ReducerKind::SumExp, x, axes),
+                self.cast(max, F64),
+            );
             let zero_or_nan = self.op(Op::sub, &[wide, wide]);
             let greatest = self.with(Op::add, zero_or_nan, 1.0 - omitted);
             self.op(Op::add, &[rest, greatest])
         } else if log {
             let ones = self.op(Op::floor, &[exp]);
             let fractions = self.op(Op::sub, &[exp, ones]);
-            let [fractions, ones] = [fractions, ones].map(|it| self.fold(Fold::Sum, it, axes));
+            let [fractions, ones] =
+                [fractions, ones].map(|it| self.apply_reducer(ReducerKind::Sum, it, axes));
             let ties = self.with(Op::sub, ones, omitted);
             self.op(Op::add, &[fractions, ties])
         } else {
-            self.fold(Fold::Sum, exp, axes)
+            self.apply_reducer(ReducerKind::Sum, exp, axes)
         };
         let sum = self.cast(sum, self[x].dtype);
         if log {

@@ -156,7 +156,7 @@ impl Assembler<'_, '_> {
             memory,
             dtype,
             map,
-            jump,
+            gather_stride,
         }: &Place,
     ) -> Access<Size> {
         let map = &self.draft.space[map];
@@ -182,7 +182,7 @@ impl Assembler<'_, '_> {
             dtype,
             offset,
             strides: map.strides.clone(),
-            jump,
+            gather_stride,
         }
     }
 
@@ -257,7 +257,7 @@ impl Assembler<'_, '_> {
             let Instruction { action, args, .. } = &self.code[index];
             let inherited = args.iter().fold(0, |set, &arg| set | self.code[arg].varies);
             self.code[index].varies = match *action {
-                Action::Param(_) | Action::Apply(_) | Action::Bound(_) | Action::Claim(_) => {
+                Action::Param(_) | Action::Apply(_) | Action::Bound(_) | Action::HashInsert(_) => {
                     inherited
                 }
                 Action::Reduce(_) => step.kept(),

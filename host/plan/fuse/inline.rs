@@ -53,7 +53,7 @@ impl Fuser<'_> {
                 return require(self.draft.supplies.len() < limits::DEMANDS, Reason::Limit);
             }
             Primitive::Concat(_) => return Err(Reason::Concat),
-            Primitive::Claim
+            Primitive::HashInsert
             | Primitive::Table
             | Primitive::Scatter(_)
             | Primitive::Put { .. }
@@ -104,11 +104,11 @@ impl Fuser<'_> {
             map,
             ..demand
         };
-        let place = |memory, map, jump| Place {
+        let place = |memory, map, gather_stride| Place {
             memory,
             dtype: value.dtype,
             map,
-            jump,
+            gather_stride,
         };
         Ok(match value.primitive {
             Primitive::Param(param) => Supply::Param(param),
@@ -126,14 +126,14 @@ impl Fuser<'_> {
             Primitive::Apply(function) => {
                 Supply::Compute(Action::Apply(function), self.operands(demand, 0)?)
             }
-            Primitive::Reduce(fold, ..) => {
+            Primitive::Reduce(reducer, ..) => {
                 let items = first(items.ok_or(Reason::Reduction)?);
                 let items = self.demand(Demand {
                     within: true,
                     ..items
                 });
                 self.reductions += 1;
-                Supply::Compute(Action::Reduce(fold), [items].into())
+                Supply::Compute(Action::Reduce(reducer), [items].into())
             }
             Primitive::Bound { checked: false } => {
                 Supply::Compute(Action::Bound(None), self.operands(demand, 0)?)
@@ -148,16 +148,17 @@ impl Fuser<'_> {
             }
             Primitive::Gather(axis) => {
                 let (source, mut view) = self.strided(value.inputs[0]);
-                let jump = std::mem::replace(&mut view.axes[axis], (Size::ONE, Size::ZERO)).1;
+                let gather_stride =
+                    std::mem::replace(&mut view.axes[axis], (Size::ONE, Size::ZERO)).1;
                 let start = self.through(map, &view.broadcast(&value.shape))?;
                 let operands = self.operands(demand, 1)?;
                 Supply::Access(
                     Action::Gather,
-                    self.read(source, start, jump, Reason::GatherSource),
+                    self.read(source, start, gather_stride, Reason::GatherSource),
                     operands,
                 )
             }
-            Primitive::Claim => {
+            Primitive::HashInsert => {
                 let (operands, origin) = (
                     self.operands(demand, 0)?,
                     self.draft.space.counting(|_| false),
@@ -167,7 +168,7 @@ impl Fuser<'_> {
                     .table
                     .expect("the table's readers come later");
                 Supply::Access(
-                    Action::Claim,
+                    Action::HashInsert,
                     place(Memory::Slot(table), origin, Size::ONE),
                     operands,
                 )

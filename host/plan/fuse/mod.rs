@@ -44,7 +44,7 @@ struct Place {
     memory: Memory,
     dtype: DType,
     map: MapId,
-    jump: Size,
+    gather_stride: Size,
 }
 
 /// What a place is in. Slots are given out only once the step is assembled.
@@ -149,12 +149,12 @@ pub(super) fn indexed(scheduler: &mut Scheduler, id: Id, axis: usize, slot: usiz
     let is_binned = adds && graph.is_binned(&value.shape);
     add_step(scheduler, &shape, |fuser, flat| {
         let mut view = View::of(&value.shape);
-        let jump = std::mem::replace(&mut view.axes[axis], (shape[axis], Size::ZERO)).1;
+        let gather_stride = std::mem::replace(&mut view.axes[axis], (shape[axis], Size::ZERO)).1;
         let place = Place {
             memory: Memory::Slot(slot),
             dtype: value.dtype,
             map: fuser.draft.space.through_flat(flat, &view),
-            jump,
+            gather_stride,
         };
         let operands = inputs[1..]
             .iter()
@@ -308,13 +308,13 @@ impl Fuser<'_> {
         }
     }
 
-    fn read(&mut self, id: Id, map: MapId, jump: Size, reason: Reason) -> Place {
+    fn read(&mut self, id: Id, map: MapId, gather_stride: Size, reason: Reason) -> Place {
         self.read.insert(self.graph.flat(id));
         Place {
             memory: Memory::Value(id, reason),
             dtype: self.graph[id].dtype,
             map,
-            jump,
+            gather_stride,
         }
     }
 
@@ -323,7 +323,7 @@ impl Fuser<'_> {
             memory: Memory::Slot(slot),
             dtype: self.graph[value.id].dtype,
             map,
-            jump: Size::ZERO,
+            gather_stride: Size::ZERO,
         };
         (self.draft.sinks).push(Supply::Access(Action::Store, place, [value].into()));
     }

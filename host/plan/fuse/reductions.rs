@@ -5,7 +5,7 @@ use crate::plan::graph::Primitive;
 use crate::plan::layout::Order;
 use crate::plan::space::{MapId, Space, fits_on_chip, is_trailing};
 use crate::plan::{Shape, View, limits};
-use evenkeel_ir::Fold;
+use evenkeel_ir::ReducerKind;
 use std::rc::Rc;
 
 impl Draft {
@@ -31,7 +31,7 @@ impl Fuser<'_> {
     /// The map of a reduction's items, if the step can take that reduction in. The first one
     /// decides the reduced dimensions, and the first that rounds decides their order.
     pub(super) fn items(&mut self, demand: Demand) -> Option<MapId> {
-        let Primitive::Reduce(fold, axes, order) = &self.graph[demand.id].primitive else {
+        let Primitive::Reduce(reducer, axes, order) = &self.graph[demand.id].primitive else {
             return None;
         };
         let source = self.graph[demand.id].inputs[0];
@@ -64,7 +64,7 @@ impl Fuser<'_> {
             order: None,
             finds_position: false,
         });
-        reducing.finds_position |= matches!(fold, Fold::ArgMin | Fold::ArgMax);
+        reducing.finds_position |= matches!(reducer, ReducerKind::ArgMin | ReducerKind::ArgMax);
         if let Some(order) = order {
             reducing.adopt(order, items, &mut space)?;
         }

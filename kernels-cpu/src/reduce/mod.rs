@@ -16,7 +16,7 @@ mod vectors;
 pub use columns::BATCH_ROWS;
 pub use short_rows::SHORT_ROW;
 
-use evenkeel_ir::Fold;
+use evenkeel_ir::ReducerKind;
 use evenkeel_kernels::reduce::{BATCH, Combine, Reducer, Term};
 use evenkeel_kernels::{DType, Typed};
 
@@ -67,10 +67,10 @@ pub struct Loops {
 
 /// Combining the lanes takes as long as a third of a [`BATCH`], so reducers that lose no accuracy
 /// by it take more: a count, and sums of `f32` that are taken in `f64`.
-const fn batch(fold: Fold, dtype: DType) -> usize {
-    match (fold, dtype) {
-        (Fold::Sum, DType::Bool) => batch::LONGEST_COUNT,
-        (Fold::Deviations | Fold::NanDeviations, DType::F32) => 4 * BATCH,
+const fn batch(reducer: ReducerKind, dtype: DType) -> usize {
+    match (reducer, dtype) {
+        (ReducerKind::Sum, DType::Bool) => batch::LONGEST_COUNT,
+        (ReducerKind::Deviations | ReducerKind::NanDeviations, DType::F32) => 4 * BATCH,
         _ => BATCH,
     }
 }
@@ -79,14 +79,14 @@ macro_rules! define_of {
     ($($name:ident: $reducer:ty, $class:ident;)*) => {
         /// The loops of a reducer, for items of type `dtype`.
         #[inline(never)]
-        pub fn of(fold: Fold, dtype: DType) -> &'static Loops {
-            match fold {
-                $(Fold::$name => by_type!($class, dtype, T => {
+        pub fn of(reducer: ReducerKind, dtype: DType) -> &'static Loops {
+            match reducer {
+                $(ReducerKind::$name => by_type!($class, dtype, T => {
                     // Extremes of `bool` vectorise only as those of its bytes.
-                    if const { matches!(T::DTYPE, DType::Bool) && !matches!(Fold::$name, Fold::Sum) } {
-                        of(fold, DType::U8)
+                    if const { matches!(T::DTYPE, DType::Bool) && !matches!(ReducerKind::$name, ReducerKind::Sum) } {
+                        of(reducer, DType::U8)
                     } else {
-                        &const { loops::<$reducer, T, { batch(Fold::$name, T::DTYPE) }>() }
+                        &const { loops::<$reducer, T, { batch(ReducerKind::$name, T::DTYPE) }>() }
                     }
                 })),*
             }

@@ -4,7 +4,7 @@ use super::assembler::Assembler;
 use super::assembler::Operand::{Immediate, Memory, Register as In};
 use super::lower::{Body, Class, Index, Source};
 use super::{registers, sum, transpose};
-use crate::cpu::jit::{BLOCK, Output, Recipe, Role};
+use crate::cpu::jit::{BLOCK, LoopKey, Output, Role};
 use evenkeel_simd::map::PLACES;
 use evenkeel_simd::memory::LINE;
 use iced_x86::MemoryOperand;
@@ -21,7 +21,7 @@ pub(super) struct Position(pub Register, pub usize);
 
 /// Where a function keeps things.
 pub(super) struct Frame<'a> {
-    pub recipe: &'a Recipe,
+    pub key: &'a LoopKey,
     pub body: &'a Body,
     /// How many of the first vector registers are for its values.
     pub vectors: usize,
@@ -36,20 +36,19 @@ pub(super) struct Frame<'a> {
 }
 
 /// Which input is transposed.
-pub(super) fn transposed(recipe: &Recipe) -> Option<usize> {
-    recipe
-        .inputs
+pub(super) fn transposed(key: &LoopKey) -> Option<usize> {
+    key.inputs
         .iter()
         .position(|input| input.1 == Role::Transposed)
 }
 
 impl<'a> Frame<'a> {
-    pub fn new(recipe: &'a Recipe, body: &'a Body) -> Self {
+    pub fn new(key: &'a LoopKey, body: &'a Body) -> Self {
         /// Registers for what an instruction brings from memory.
         const SPARE: usize = 3;
-        let vectors = match recipe.output {
+        let vectors = match key.output {
             Output::Summed { .. } => registers::vectors() - sum::REGISTERS,
-            _ if transposed(recipe).is_some() => registers::vectors() - transpose::REGISTERS,
+            _ if transposed(key).is_some() => registers::vectors() - transpose::REGISTERS,
             _ => registers::vectors(),
         };
         let each = registers::pressure(body);
@@ -57,7 +56,7 @@ impl<'a> Frame<'a> {
         let interleaved = [BLOCK, BLOCK / 2]
             .into_iter()
             .find(fits)
-            .filter(|_| transposed(recipe).is_none())
+            .filter(|_| transposed(key).is_none())
             .unwrap_or(1);
         let with = |test: fn(Source) -> bool| -> Vec<Index> {
             (0..body.values.len())
@@ -68,7 +67,7 @@ impl<'a> Frame<'a> {
         let constants = with(|source| matches!(source, Source::Constant(_)));
         let room = vectors.saturating_sub(interleaved * each + SPARE);
         Self {
-            recipe,
+            key,
             body,
             vectors,
             pinned: splats
@@ -85,7 +84,7 @@ impl<'a> Frame<'a> {
 
     fn bytes(&self, class: Class) -> usize {
         match class {
-            Class::Lanes(size) => size * self.recipe.row.lanes,
+            Class::Lanes(size) => size * self.key.row.lanes,
             Class::Mask => 2,
         }
     }
@@ -126,7 +125,7 @@ impl<'a> Frame<'a> {
     }
 
     fn spill_line(&self, line: usize) -> MemoryOperand {
-        MemoryOperand::with_base_displ(POINTERS[self.recipe.inputs.len() + 1], (line * LINE) as i64)
+        MemoryOperand::with_base_displ(POINTERS[self.key.inputs.len() + 1], (line * LINE) as i64)
     }
 
     pub fn spill_slot(&self, slot: usize) -> MemoryOperand {
@@ -141,7 +140,7 @@ impl<'a> Frame<'a> {
                 .map(|line| MemoryOperand::with_base_displ(Register::RIP, (line * LINE) as i64)),
             Source::Splat(_) => among(&self.spilled_splats).map(|line| self.spill_line(line)),
             Source::Load(input) => {
-                Some(self.element(input + 1, self.recipe.inputs[input].0.size(), position))
+                Some(self.element(input + 1, self.key.inputs[input].0.size(), position))
             }
             Source::Instruction(..) => None,
         }
@@ -164,7 +163,7 @@ impl<'a> Frame<'a> {
     pub fn store(&self, assembler: &mut Assembler, from: Register, position: Position) {
         let bytes = self.bytes(self.body.values[self.body.result].class);
         let operands = [
-            Memory(self.element(0, bytes / self.recipe.row.lanes, position)),
+            Memory(self.element(0, bytes / self.key.row.lanes, position)),
             In(from),
             Immediate(0),
         ];
@@ -173,7 +172,7 @@ impl<'a> Frame<'a> {
             2 => assembler.emit(Vpextrw, &operands),
             4 => assembler.emit(Vmovd, &operands[..2]),
             8 => assembler.emit(Vmovq, &operands[..2]),
-            _ if self.recipe.output == Output::Streamed => assembler.emit(Vmovntps, &operands[..2]),
+            _ if self.key.output == Output::NonTemporal => assembler.emit(Vmovntps, &operands[..2]),
             _ => assembler.emit(Vmovups, &operands[..2]),
         }
     }

@@ -7,7 +7,7 @@ use super::is_avx512;
 use super::lower::{Body, Class, Source};
 use super::{registers, sum, transpose};
 use crate::cpu::jit::code::Image;
-use crate::cpu::jit::{BLOCK, Output, Recipe, Role, SQUARE};
+use crate::cpu::jit::{BLOCK, LoopKey, Output, REGISTER_TILE, Role};
 use evenkeel_simd::Place;
 use evenkeel_simd::map::Operands;
 use evenkeel_simd::memory::LINE;
@@ -57,8 +57,8 @@ fn point(assembler: &mut Assembler, place: usize) {
 }
 
 /// `None` for a loop that sums or transposes, and would have to spill.
-pub(super) fn assemble(recipe: &Recipe, body: &Body) -> Option<Image> {
-    let (frame, mut assembler) = (Frame::new(recipe, body), Assembler::new());
+pub(super) fn assemble(key: &LoopKey, body: &Body) -> Option<Image> {
+    let (frame, mut assembler) = (Frame::new(key, body), Assembler::new());
     for value in frame.constants.iter().map(|&index| &body.values[index]) {
         if let (Source::Constant(bits), Class::Lanes(size)) = (value.source, value.class) {
             let bytes = bits.to_le_bytes();
@@ -91,7 +91,7 @@ impl Frame<'_> {
             let Source::Splat(input) = value.source else {
                 continue;
             };
-            let (dtype, Role::Repeated { period, fixed }) = self.recipe.inputs[input] else {
+            let (dtype, Role::Repeated { period, fixed }) = self.key.inputs[input] else {
                 continue;
             };
             if fixed != wanted {
@@ -123,10 +123,7 @@ impl Frame<'_> {
 
     /// Emits the function, and gives the lines that it spills to.
     fn function(&self, assembler: &mut Assembler, spills: bool) -> usize {
-        let (places, sums) = (
-            1 + self.recipe.inputs.len() + usize::from(spills),
-            self.sums(),
-        );
+        let (places, sums) = (1 + self.key.inputs.len() + usize::from(spills), self.sums());
         let saved = POINTERS
             .get(SAVED..places + usize::from(sums.is_some()))
             .unwrap_or_default();
@@ -145,7 +142,7 @@ impl Frame<'_> {
             }
         }
         self.splats(assembler, true);
-        let spilled = match transposed(self.recipe) {
+        let spilled = match transposed(self.key) {
             Some(input) => self.tiles(assembler, input),
             None => self.rows(assembler),
         };
@@ -160,15 +157,13 @@ impl Frame<'_> {
 
     /// The places whose pointers move by their pitches from one row to the next.
     fn moving(&self) -> impl Iterator<Item = usize> {
-        let moves = |&place: &usize| match place
-            .checked_sub(1)
-            .map(|input| self.recipe.inputs[input].1)
-        {
-            Some(Role::Dense { fixed, .. } | Role::Repeated { fixed, .. }) => !fixed,
-            Some(Role::Transposed) => false,
-            None => self.stores(),
-        };
-        (0..=self.recipe.inputs.len()).filter(moves)
+        let moves =
+            |&place: &usize| match place.checked_sub(1).map(|input| self.key.inputs[input].1) {
+                Some(Role::Dense { fixed, .. } | Role::Repeated { fixed, .. }) => !fixed,
+                Some(Role::Transposed) => false,
+                None => self.stores(),
+            };
+        (0..=self.key.inputs.len()).filter(moves)
     }
 
     fn next_row(&self, assembler: &mut Assembler) {
@@ -178,7 +173,7 @@ impl Frame<'_> {
 
     /// Emits the loop over rows, and gives the most values that it has spilled at once.
     fn rows(&self, assembler: &mut Assembler) -> usize {
-        let row = self.recipe.row;
+        let row = self.key.row;
         assembler.emit(Mov, &[In(ROWS), Memory(field(offset_of!(Operands, rows)))]);
         assembler.emit(Mov, &[In(LAST), Memory(field(offset_of!(Operands, width)))]);
         if row.has_blocks {
@@ -211,13 +206,13 @@ impl Frame<'_> {
         );
         let start = |assembler: &mut Assembler, next: Register, extent: MemoryOperand| {
             assembler.emit(Mov, &[In(START), Memory(extent)]);
-            assembler.emit(Sub, &[In(START), Immediate(SQUARE as i32)]);
+            assembler.emit(Sub, &[In(START), Immediate(REGISTER_TILE as i32)]);
             assembler.emit(Cmp, &[In(next), In(START)]);
             assembler.emit(Cmovb, &[In(START), In(next)]);
         };
         let repeat =
             |assembler: &mut Assembler, next: Register, extent: MemoryOperand, label: usize| {
-                assembler.emit(Add, &[In(next), Immediate(SQUARE as i32)]);
+                assembler.emit(Add, &[In(next), Immediate(REGISTER_TILE as i32)]);
                 assembler.emit(Cmp, &[In(next), Memory(extent)]);
                 assembler.jump(Code::Jb_rel32_64, label);
             };
@@ -231,7 +226,7 @@ impl Frame<'_> {
                 assembler.emit(Imul, &[In(START), Memory(pitch(place))]);
                 assembler.emit(Add, &[In(POINTERS[place]), In(START)]);
             };
-        let (inputs, values) = (&self.recipe.inputs, &self.recipe.values);
+        let (inputs, values) = (&self.key.inputs, &self.key.values);
         assembler.emit(Xor, &[In(ROW), In(ROW)]);
         let each_band = assembler.label(1);
         assembler.emit(Xor, &[In(COLUMN), In(COLUMN)]);
@@ -272,17 +267,17 @@ impl Frame<'_> {
 
     /// The pointer to a row's sum, if it takes those.
     fn sums(&self) -> Option<Register> {
-        matches!(self.recipe.output, Output::Summed { .. })
-            .then(|| POINTERS[self.recipe.inputs.len() + 1])
+        matches!(self.key.output, Output::Summed { .. })
+            .then(|| POINTERS[self.key.inputs.len() + 1])
     }
 
     fn stores(&self) -> bool {
-        self.recipe.output != Output::Summed { stored: false }
+        self.key.output != Output::Summed { stored: false }
     }
 
     /// Emits one row, and gives the most values that it has spilled at once.
     fn row(&self, assembler: &mut Assembler) -> usize {
-        let (row, sums) = (self.recipe.row, self.sums());
+        let (row, sums) = (self.key.row, self.sums());
         let index = if row.has_blocks { AT } else { Register::None };
         let mut positions: Vec<_> = (0..BLOCK)
             .map(|vector| Position(index, vector * row.lanes))
@@ -326,14 +321,14 @@ impl Frame<'_> {
 
     /// Prefetches each input's cache lines, some way ahead of these vectors.
     fn prefetch(&self, assembler: &mut Assembler, positions: &[Position]) {
-        for (input, &(dtype, role)) in self.recipe.inputs.iter().enumerate() {
+        for (input, &(dtype, role)) in self.key.inputs.iter().enumerate() {
             let Role::Dense {
                 ahead: ahead @ 1.., ..
             } = role
             else {
                 continue;
             };
-            let every = LINE.div_ceil(dtype.size() * self.recipe.row.lanes);
+            let every = LINE.div_ceil(dtype.size() * self.key.row.lanes);
             for &Position(index, more) in positions.iter().step_by(every) {
                 let line = self.element(
                     input + 1,

@@ -2,7 +2,7 @@
 
 use super::is_avx512;
 use crate::cpu::jit::graph::{Graph, Id, Node, Operation};
-use crate::cpu::jit::{Recipe, Role};
+use crate::cpu::jit::{LoopKey, Role};
 use evenkeel_ir::DType::{self, Bf16, Bool, F16, F32, F64, I32, I64, U8, U32};
 use foldhash::HashMap;
 use iced_x86::Mnemonic::{self, *};
@@ -72,19 +72,19 @@ pub(in crate::cpu::jit) fn supports(node: &Node) -> bool {
 }
 
 impl Body {
-    pub fn new(recipe: &Recipe, graph: &Graph, result: Id) -> Self {
+    pub fn new(key: &LoopKey, graph: &Graph, result: Id) -> Self {
         let count =
             |test: fn(Operation) -> bool| graph.nodes().filter(|node| test(node.operation)).count();
         let conversions = count(|operation| matches!(operation, Operation::Convert(_)));
         let products = count(|operation| matches!(operation, Operation::Mul | Operation::Fma));
         let mut lowering = Lowering {
             adds_by_multipliers: conversions > products + 1,
-            recipe,
+            key,
             graph,
             values: IndexSet::default(),
             done: HashMap::default(),
         };
-        let result = lowering.stored(result, recipe.values[recipe.values.len() - 1].1);
+        let result = lowering.stored(result, key.values[key.values.len() - 1].1);
         Self {
             values: lowering.values,
             result,
@@ -93,7 +93,7 @@ impl Body {
 }
 
 struct Lowering<'a> {
-    recipe: &'a Recipe,
+    key: &'a LoopKey,
     graph: &'a Graph,
     values: IndexSet<Definition, foldhash::fast::RandomState>,
     done: HashMap<Id, Index>,
@@ -177,7 +177,7 @@ impl Lowering<'_> {
     }
 
     fn input(&mut self, input: usize) -> Index {
-        let (dtype, role) = self.recipe.inputs[input];
+        let (dtype, role) = self.key.inputs[input];
         let source = match role {
             Role::Dense { .. } | Role::Transposed => Source::Load(input),
             Role::Repeated { .. } => Source::Splat(input),
@@ -206,7 +206,7 @@ impl Lowering<'_> {
         if is_avx512() {
             return self.unary([Vpmovdb, Vpmovdw][size - 1], None, size, value);
         }
-        let upper = match self.recipe.row.lanes {
+        let upper = match self.key.row.lanes {
             8 => self.unary(Vextracti128, Some(1), 2, value),
             _ => value,
         };

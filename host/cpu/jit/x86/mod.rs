@@ -15,17 +15,17 @@ pub(super) use lower::supports;
 
 use super::code::Image;
 use super::graph::{Graph, Id};
-use super::{Output, Recipe};
+use super::{LoopKey, Output};
 
 fn is_avx512() -> bool {
     evenkeel_simd::x86_vector_bytes() == Some(64)
 }
 
-/// The loop that computes a node of a recipe's graph. `None` if it sums or transposes, and would
+/// The loop that computes a node of a traced graph. `None` if it sums or transposes, and would
 /// have too few lanes or registers.
-pub(super) fn assemble(recipe: &Recipe, graph: &Graph, result: Id) -> Option<Image> {
-    if matches!(recipe.output, Output::Summed { .. }) && recipe.row.lanes != sum::LANES {
+pub(super) fn assemble(key: &LoopKey, graph: &Graph, result: Id) -> Option<Image> {
+    if matches!(key.output, Output::Summed { .. }) && key.row.lanes != sum::LANES {
         return None;
     }
-    function::assemble(recipe, &lower::Body::new(recipe, graph, result))
+    function::assemble(key, &lower::Body::new(key, graph, result))
 }

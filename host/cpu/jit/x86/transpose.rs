@@ -2,23 +2,23 @@
 
 use super::assembler::Assembler;
 use super::assembler::Operand::{Immediate, Memory, Register as In};
-use crate::cpu::jit::SQUARE;
+use crate::cpu::jit::REGISTER_TILE;
 use evenkeel_simd::transpose::{EVEN_LANES, ODD_LANES, Shuffle, register_tile};
 use iced_x86::Mnemonic::*;
 use iced_x86::{MemoryOperand, Register};
 
 /// How many of the last vector registers it takes.
-pub(super) const REGISTERS: usize = SQUARE + 1;
+pub(super) const REGISTERS: usize = REGISTER_TILE + 1;
 
 /// Reads the columns from a pointer on, which it moves, and gives the register of each row.
 pub(super) fn load(
     assembler: &mut Assembler,
     pointer: Register,
     pitch: MemoryOperand,
-) -> [usize; SQUARE] {
+) -> [usize; REGISTER_TILE] {
     let named = |number: usize| In(Register::ZMM0 + number as u32);
     let mut spare = super::registers::vectors() - REGISTERS;
-    let lines: [usize; SQUARE] = std::array::from_fn(|line| spare + 1 + line);
+    let lines: [usize; REGISTER_TILE] = std::array::from_fn(|line| spare + 1 + line);
     for line in lines {
         assembler.emit(
             Vmovups,

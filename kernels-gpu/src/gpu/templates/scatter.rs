@@ -1,9 +1,9 @@
 //! Adding at addresses that come from the data, with as few atomics as equal addresses allow.
 
-use crate::claim::{VACANT, claim};
 use crate::gpu::collective::{FromLane, WARP};
 use crate::gpu::compiler::thread_index;
 use crate::gpu::hardware::{AtomicAdd, ballot, compare_and_swap, match_any, store};
+use crate::hash_table::{self, VACANT};
 use crate::number::Arithmetic;
 use crate::scalar::{bound, select};
 
@@ -61,5 +61,5 @@ snippet!([check] (index: i64, size: i64, flag: u64, predicate: bool) {
 });
 
 snippet!([hash_insert] (table: u64, key: i64, slots: i64, predicate: bool) {
-    claim(select(predicate, key, -1), slots, |slot| compare_and_swap(table + slot as u64 * 8, VACANT, key))
+    hash_table::insert(select(predicate, key, -1), slots, |slot| compare_and_swap(table + slot as u64 * 8, VACANT, key))
 });

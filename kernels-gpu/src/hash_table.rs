@@ -8,7 +8,7 @@ pub const VACANT: i64 = -1;
 /// `exchange(slot)` must atomically put `key` in the slot if it is [`VACANT`], and return what it
 /// held. `slots` is a power of two above the number of keys.
 #[inline(always)]
-pub fn claim(key: i64, slots: i64, exchange: impl Fn(i64) -> i64) -> i64 {
+pub fn insert(key: i64, slots: i64, exchange: impl Fn(i64) -> i64) -> i64 {
     if key < 0 {
         return -1;
     }
