@@ -68,13 +68,22 @@ impl<'a, T: Copy, S: Simd> Batch<'a, T, S> {
                 },
                 #[inline(always)]
                 // SAFETY: `fold` asks only for the items and the last `LANES`, which are all in `padded`.
-                |at| terms(unsafe { *first.offset(at) }, at as i32),
+                |at, lane| {
+                    terms(
+                        unsafe { *first.offset(at).add(lane) },
+                        at as i32 + lane as i32,
+                    )
+                },
             )
         } else {
             // The order cannot matter, so the compiler chooses its own.
             let (items, [mut first, mut second]) = (self.items(), [how.identity(); 2]);
-            for (position, &item) in items.iter().enumerate() {
-                let terms = terms(item, position as i32);
+            #[allow(
+                clippy::needless_range_loop,
+                reason = "with an iterator, a constant term stays a loop"
+            )]
+            for position in 0..items.len() {
+                let terms = terms(items[position], position as i32);
                 (first, second) = (how.apply(first, terms[0]), how.apply(second, terms[1]));
             }
             [first, second]

@@ -18,7 +18,7 @@ impl<T: Copy> Items<T> for Row<'_, T> {
 #[inline(never)]
 fn fold_row<A: Term>(how: Combine, len: usize, term: &dyn Fn(usize) -> A) -> A {
     if const { A::IS_FLOAT } {
-        let terms = |at: isize| [term(at.max(0) as usize); 2];
+        let terms = |at: isize, lane: usize| [term(lane.saturating_add_signed(at)); 2];
         crate::level::baseline(|simd| {
             vectors::fold::<_, A, SINGLE>(simd, how, len, |_, _| {}, terms)[0]
         })

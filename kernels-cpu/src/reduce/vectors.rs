@@ -98,13 +98,17 @@ impl<S: Simd, V: SimdFloat<S>, const MODE: u8> Machine for Pairs<S, V, MODE> {
 impl<S: Simd, V: SimdFloat<S>, const MODE: u8> Pairs<S, V, MODE> {
     /// The terms of the `N` items from a position on.
     #[inline(always)]
-    fn load<A: Term, const N: usize>(&self, terms: &impl Fn(isize) -> [A; 2], at: isize) -> (V, V) {
+    fn load<A: Term, const N: usize>(
+        &self,
+        terms: &impl Fn(isize, usize) -> [A; 2],
+        at: isize,
+    ) -> (V, V) {
         macro_rules! term {
             ($which:literal) => {
                 from_fn::<S, V, A, N>(
                     self.simd,
                     #[inline(always)]
-                    |lane| terms(at + lane as isize)[$which],
+                    |lane| terms(at, lane)[$which],
                 )
             };
         }
@@ -129,15 +133,15 @@ impl<S: Simd, V: SimdFloat<S>, const MODE: u8> Pairs<S, V, MODE> {
 /// Combines the two float `terms` of each position below `len`, as `MODE` says. It calls `prefetch`
 /// with the start and the length of each block.
 ///
-/// The last vector ends at `len`, so `terms` is also called with, but ignored at, negative positions
-/// from `len - LANES` on.
+/// `terms` takes the position of a vector and a lane. The last vector ends at `len`, so its first
+/// lanes may be at negative positions, from `len - LANES` on, whose terms are ignored.
 #[inline(always)]
 pub(super) fn fold<S: Simd, A: Term, const MODE: u8>(
     simd: S,
     how: Combine,
     len: usize,
     prefetch: impl Fn(isize, usize),
-    terms: impl Fn(isize) -> [A; 2],
+    terms: impl Fn(isize, usize) -> [A; 2],
 ) -> [A; 2] {
     if const { size_of::<A>() == 4 } {
         by_vectors::<S, f32x16<S>, A, LANES, MODE>(simd, how, len, prefetch, terms)
@@ -154,7 +158,7 @@ fn by_vectors<S: Simd, V: SimdFloat<S>, A: Term, const N: usize, const MODE: u8>
     how: Combine,
     len: usize,
     prefetch: impl Fn(isize, usize),
-    terms: impl Fn(isize) -> [A; 2],
+    terms: impl Fn(isize, usize) -> [A; 2],
 ) -> [A; 2] {
     let splat = |value: A| {
         assert!(size_of::<A>() == size_of::<V::Element>());
@@ -194,26 +198,27 @@ fn by_vectors<S: Simd, V: SimdFloat<S>, A: Term, const N: usize, const MODE: u8>
     if const { N == LANES } {
         tree.start_rest(machine);
     }
-    // One copy of `terms` serves the whole vectors and the last.
-    let numbers = from_fn::<S, V, A, N>(simd, |lane| A::small(lane as u8));
-    loop {
-        let covered = (at - last).max(0);
-        let vector = machine.load::<A, N>(&terms, at - covered);
-        let is_new = numbers.simd_ge(splat(A::small(covered as u8)));
-        let vector = (
-            is_new.select(vector.0, identity.0),
-            is_new.select(vector.1, identity.1),
-        );
-        if const { N == LANES } {
-            tree.push_to_rest(machine, vector);
-        } else {
-            machine.accumulate(&mut tree.halves[0], vector);
-        }
-        if at >= last {
-            break;
-        }
+    macro_rules! push_to_rest {
+        ($vector:expr) => {
+            let vector = $vector;
+            if const { N == LANES } {
+                tree.push_to_rest(machine, vector);
+            } else {
+                machine.accumulate(&mut tree.halves[0], vector);
+            }
+        };
+    }
+    while at < last {
+        push_to_rest!(machine.load::<A, N>(&terms, at));
         at += lanes;
     }
+    let numbers = from_fn::<S, V, A, N>(simd, |lane| A::small(lane as u8));
+    let is_new = numbers.simd_ge(splat(A::small((len.wrapping_neg() % N) as u8)));
+    let (first, second) = machine.load::<A, N>(&terms, last);
+    push_to_rest!((
+        is_new.select(first, identity.0),
+        is_new.select(second, identity.1)
+    ));
     let total = if const { N == LANES } {
         tree.finish(machine)
     } else {
@@ -228,6 +233,12 @@ fn by_vectors<S: Simd, V: SimdFloat<S>, A: Term, const N: usize, const MODE: u8>
         machine.halve::<1>(&mut total, rest);
         total
     };
+    // Adding -0 changes nothing. Reading a lane of `total` itself would make the compiler split that
+    // lane off every vector that was ever copied to it.
+    let [first, second] = [
+        total.0 + splat(A::NEGATIVE_ZERO),
+        total.1 + splat(A::NEGATIVE_ZERO),
+    ];
     // SAFETY: `A` is the float type that has the size of a lane.
-    unsafe { [transmute_copy(&total.0[0]), transmute_copy(&total.1[0])] }
+    unsafe { [transmute_copy(&first[0]), transmute_copy(&second[0])] }
 }
