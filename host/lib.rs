@@ -48,6 +48,8 @@ mod slice;
 pub use array::{Array, Expressions, eval};
 pub use axes::{Axes, Axis, Keep, Sizes, keep};
 pub use compiled::{Arguments, Compiled, compile};
+#[cfg(feature = "cuda")]
+pub use cuda::CUstream;
 #[cfg(feature = "cust")]
 pub use cust;
 pub use device::Device;

@@ -23,7 +23,7 @@ use crate::runtime::{Backend, backend::Launch};
 use crate::{Error, Result, Site};
 use context::Context;
 use driver::*;
-use evenkeel_kernels::walk::EMPTY;
+use evenkeel_kernels::mapping::EMPTY;
 use layout::{BINS, Mapper, TICKETS};
 use module::Module;
 use parameters::Parameters;

@@ -2,7 +2,7 @@
 
 use super::layout::{KernelKey, Mapper, Mapping};
 use crate::plan::Param;
-use evenkeel_kernels::walk;
+use evenkeel_kernels::mapping;
 use smallvec::SmallVec;
 
 /// The word at which each part starts.
@@ -20,11 +20,11 @@ pub(super) struct ParameterLayout {
 impl ParameterLayout {
     pub fn of(key: &KernelKey) -> Self {
         let sizes = match key.mapping {
-            Mapping::Flat { .. } => size_of::<walk::Flat>(),
-            Mapping::Bins { .. } => size_of::<walk::Bins>(),
-            Mapping::Transpose { .. } => size_of::<walk::Transpose>(),
-            Mapping::Rows { .. } => size_of::<walk::Rows>(),
-            Mapping::Columns { .. } => size_of::<walk::Columns>(),
+            Mapping::Flat { .. } => size_of::<mapping::Flat>(),
+            Mapping::Bins { .. } => size_of::<mapping::Bins>(),
+            Mapping::Transpose { .. } => size_of::<mapping::Transpose>(),
+            Mapping::Rows { .. } => size_of::<mapping::Rows>(),
+            Mapping::Columns { .. } => size_of::<mapping::Columns>(),
         } / 8;
         let (dims, rank) = (sizes + 3, key.rank);
         let accesses = dims + 3 * rank;

@@ -30,6 +30,8 @@ pub(super) struct Order {
     /// How many of those are reduced, and whether they keep the operand's row-major order.
     pub reduced_dims: usize,
     pub is_row_major: bool,
+    /// Whether the innermost dimension is kept, so that each result is a column in memory.
+    pub is_columns: bool,
     pub operand: Operand,
 }
 
@@ -120,6 +122,7 @@ impl Layout {
             positions: View::new(dims.iter().map(|&(size, dim)| (size, positions[dim]))),
             reduced_dims: reduced_dims().count(),
             is_row_major: reduced_dims().is_sorted(),
+            is_columns: sorted.last().is_some_and(|&dim| !is_reduced(dim)),
             operand: Operand {
                 element_bytes: arrays.iter().map(|array| array.1).max().unwrap_or(0),
                 unit_stride: all(&|strides| sorted.last().is_some_and(|&dim| strides[dim] == 1)),

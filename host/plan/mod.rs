@@ -17,9 +17,9 @@ mod step;
 mod symbolic;
 
 pub use report::PlanReport;
-#[cfg(feature = "cuda")]
-pub(crate) use step::dims_in;
 pub(crate) use step::{Access, Action, DimSet, Instruction, Param, Step};
+#[cfg(feature = "cuda")]
+pub(crate) use step::{Operand, dims_in};
 pub(crate) use symbolic::Binding;
 
 use crate::program::Program;

@@ -26,13 +26,13 @@ pub mod gpu;
 pub mod half;
 #[doc(hidden)]
 pub mod hash_table;
+#[doc(hidden)]
+pub mod mapping;
 pub mod math;
 pub mod number;
 pub mod random;
 pub mod real;
 pub mod scalar;
-#[doc(hidden)]
-pub mod walk;
 
 #[doc(hidden)]
 pub use dtype::{DType, Typed};

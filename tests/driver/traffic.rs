@@ -194,7 +194,7 @@ simulated! {
             let [rows, columns] = shape.map(|len| arange::<i32>(&device, len).eval().unwrap());
             let matches = rows.expand_dims(1).equal(&columns).cast::<f32>();
             let [mask, other] = [1, 2].map(|seed| random(&device, seed, &shape).less(0.5).eval().unwrap());
-            // A second mask leaves the walk as it is, so the difference is that mask's.
+            // A second mask leaves the mapping as it is, so the difference is that mask's.
             let [with, without] = [&mask & &other, other.into()]
                 .map(|mask| assert_one_pass(&device, &evenkeel::where_(mask, &matches, -1f32)));
             assert_eq!(with.blocks(), without.blocks());

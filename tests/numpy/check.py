@@ -131,9 +131,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--operation", default=".*", help="a regular expression")
     parser.add_argument("--type", choices=TYPES, nargs="+", default=TYPES)
-    parser.add_argument(
-        "--features", default="", help="Cargo features: `cuda` for the GPU"
-    )
     options = parser.parse_args()
     if np.finfo(np.longdouble).nmant < 63:
         sys.exit(
@@ -145,7 +142,7 @@ def main() -> None:
     compared: Counter[str] = Counter()
     failures = 0
     with subprocess.Popen(
-        [*command, f"--features={options.features}"],
+        command,
         cwd=Path(__file__).parent,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

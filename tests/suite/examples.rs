@@ -190,8 +190,7 @@ fn untrained_perplexity_is_exp_of_the_entropy(device: &Device) -> Result<()> {
 
 #[test]
 fn perplexity_names_a_file_that_is_missing_or_has_no_words() {
-    let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"))
-        .join(format!("text-{}", std::process::id()));
+    let path = std::env::temp_dir().join(format!("evenkeel-text-{}", std::process::id()));
     let read = || perplexity::Text::read(&path).map(|text| text.words);
     assert!(
         read()

@@ -112,7 +112,7 @@ fn views_apply_to_unevaluated_expressions(device: &Device) {
 }
 
 fn a_reduction_may_be_reshaped_against_its_grain(device: &Device) {
-    // No one walk serves both the reduction's [35, 3] and the broadcast's [15, 7].
+    // No one iteration space serves both the reduction's [35, 3] and the broadcast's [15, 7].
     let mut rng = Rng::new(5);
     let sums = rng
         .input(Dtype::I64, Fill::Smooth, &[35, 2, 3])

@@ -6,7 +6,7 @@ use crate::cuda::layout::THREADS;
 use crate::cuda::splice::{BEGIN, PtxValue};
 use crate::plan::{Action, Instruction};
 use evenkeel_ir::DType;
-use evenkeel_kernels::walk::{BINS_AT_ONCE, EMPTY};
+use evenkeel_kernels::mapping::{BINS_AT_ONCE, EMPTY};
 
 /// A step's one scatter.
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@
 /// The word of a field in a skeleton's parameters.
 macro_rules! word {
     ($skeleton:ident.$field:ident) => {
-        std::mem::offset_of!(evenkeel_kernels::walk::$skeleton, $field) / 8
+        std::mem::offset_of!(evenkeel_kernels::mapping::$skeleton, $field) / 8
     };
 }
 

@@ -1,11 +1,9 @@
 //! The mappings of steps that reduce nothing.
 
 use super::{BINS, SECTOR, THREADS, WARP, WARPS};
-use super::{
-    Grid, Mapper, Mapping, OperandLayout, Tile, floor_power_of_two, grid, of_blocks, pack_len,
-};
+use super::{Grid, Mapper, Mapping, Operand, Tile, floor_power_of_two, grid, of_blocks, pack_len};
 use crate::plan::{Access, Action};
-use evenkeel_kernels::walk;
+use evenkeel_kernels::mapping;
 
 /// The side of the square that a block transposes. A run of so many 4-byte elements, from any
 /// address, touches 1.11 times the sectors that it fills.
@@ -37,7 +35,7 @@ impl Mapper<'_> {
         })
     }
 
-    pub(super) fn transpose(&self, operand: OperandLayout, down: usize) -> (Mapping, Tile, Grid) {
+    pub(super) fn transpose(&self, operand: Operand, down: usize) -> (Mapping, Tile, Grid) {
         let (step, last) = (self.step, self.step.dims.len() - 1);
         // A heavy program has no registers for a whole square.
         let is_light = self.tile_len(self.tuning.map_elements, operand) >= 8;
@@ -48,7 +46,7 @@ impl Mapper<'_> {
         let blocks_across = step.dims[last].div_ceil(SIDE);
         let blocks_down = step.dims[down].div_ceil(height);
         let blocks = blocks_across * blocks_down * step.size(step.all() & !(1 << last | 1 << down));
-        let parameters = walk::Transpose {
+        let parameters = mapping::Transpose {
             across: of_blocks(blocks_across),
             down: of_blocks(blocks_down),
             width: SIDE as u64,
@@ -65,7 +63,7 @@ impl Mapper<'_> {
         (Mapping::Transpose { down }, tile, grid)
     }
 
-    pub(super) fn flat(&self, operand: OperandLayout) -> (Mapping, Tile, Grid) {
+    pub(super) fn flat(&self, operand: Operand) -> (Mapping, Tile, Grid) {
         let (step, all) = (self.step, self.step.all());
         let tile_len = self.tile_len(self.tuning.map_elements, operand);
         let last = step.dims.last().map_or(1, |&size| size);
@@ -100,7 +98,7 @@ impl Mapper<'_> {
             None => 1,
         };
         let per_block = packs * iterations;
-        let flat = walk::Flat {
+        let flat = mapping::Flat {
             across: of_blocks(across),
             pack_len: pack_len as u64,
             period: period as u64,
@@ -127,7 +125,7 @@ impl Mapper<'_> {
         let capacity = if pitch <= FEW_BINS { FEW_BINS } else { BINS };
         let updates = (per_block * period).min(points);
         let copies = (capacity / pitch).min(updates / (len * self.tuning.bin_items));
-        let bins = walk::Bins {
+        let bins = mapping::Bins {
             flat,
             len: len as u64,
             copies: floor_power_of_two(copies).min(WARP) as u64,

@@ -5,15 +5,15 @@ mod reductions;
 
 use super::tuning::Tuning;
 use crate::Result;
-use crate::plan::{Access, Action, DimSet, Instruction, PACK_BYTES, Step};
-use evenkeel_kernels::walk::{self, BLOCK, Divisor};
+use crate::plan::{Access, Action, DimSet, Instruction, Operand, PACK_BYTES, Step};
+use evenkeel_kernels::mapping::{self, BLOCK, Divisor};
 use std::sync::Arc;
 
 pub(super) const THREADS: usize = BLOCK as usize;
 pub(super) const WARP: usize = 32;
 /// The warps in a block.
 pub(super) const WARPS: usize = THREADS / WARP;
-pub(super) const SECTOR: usize = walk::SECTOR as usize;
+pub(super) const SECTOR: usize = mapping::SECTOR as usize;
 /// The most bytes of shared memory in a block.
 const SHARED_BYTES: usize = 48 << 10;
 /// The most bins in shared memory, whose first word is not a bin.
@@ -92,14 +92,6 @@ pub(super) enum Mode {
     Transposed,
 }
 
-/// How the arrays that a step streams lie in memory. The fields are those of [`Step::operand`].
-#[derive(Clone, Copy)]
-struct OperandLayout {
-    element_bytes: usize,
-    unit_stride: bool,
-    dense: bool,
-}
-
 pub(super) struct Grid {
     pub blocks: usize,
     pub threads: usize,
@@ -140,7 +132,7 @@ fn floor_power_of_two(number: usize) -> usize {
 }
 
 /// Elements in the tile of a light program, from the tuning's `base`: twice as many if they are narrow.
-fn light_tile_len(base: usize, operand: OperandLayout) -> usize {
+fn light_tile_len(base: usize, operand: Operand) -> usize {
     let narrow = matches!(operand.element_bytes, 1 | 2);
     (base << usize::from(narrow)).min(32)
 }
@@ -149,7 +141,7 @@ fn light_tile_len(base: usize, operand: OperandLayout) -> usize {
 /// unless the operand is dense and they may cross from one run to the next.
 ///
 /// It does not look at addresses, so that an array's offset cannot change a reduction's bits.
-fn pack_len(operand: OperandLayout, most: usize, run: usize, may_cross: bool) -> usize {
+fn pack_len(operand: Operand, most: usize, run: usize, may_cross: bool) -> usize {
     let len = (PACK_BYTES.checked_div(operand.element_bytes)).map_or(1, |len| len.min(most));
     let fits = operand.dense && may_cross || operand.unit_stride && run.is_multiple_of(len);
     if fits { len } else { 1 }
@@ -248,14 +240,10 @@ impl Mapper<'_> {
     }
 
     /// The layout of a rounding reduction's operand, or else of all those streams.
-    fn operand(&self) -> OperandLayout {
+    fn operand(&self) -> Operand {
         let step = self.step;
         if let Some(operand) = step.operand {
-            return OperandLayout {
-                element_bytes: operand.element_bytes,
-                unit_stride: operand.unit_stride,
-                dense: operand.dense,
-            };
+            return operand;
         }
         let widest = self.streams().map(|access| access.dtype.size()).max();
         // Adjacent threads should take adjacent elements of a gathered or scattered row.
@@ -269,7 +257,7 @@ impl Mapper<'_> {
         let all = |test: &dyn Fn(&Access, usize) -> bool| {
             packed.is_some_and(|bytes| self.streams().all(|it| test(it, PACK_BYTES / bytes)))
         };
-        OperandLayout {
+        Operand {
             element_bytes: widest.unwrap_or(0),
             unit_stride: all(&has_whole_packs),
             dense: all(&|access, _| step.is_flat(access, step.all())),
@@ -291,7 +279,7 @@ impl Mapper<'_> {
 
     /// Elements that a thread has the registers to compute at once: [`light_tile_len`], or fewer for
     /// much code or many operands.
-    fn tile_len(&self, base: usize, operand: OperandLayout) -> usize {
+    fn tile_len(&self, base: usize, operand: Operand) -> usize {
         let code = self.step.code.iter();
         let cost = |i: &Instruction| i.cost() as usize * i.dtype.size().div_ceil(4);
         let loaded = |i: &Instruction| match i.action {

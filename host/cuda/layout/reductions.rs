@@ -4,19 +4,19 @@
 //! thread takes, how they form batches and how accumulators merge comes from only what a step's
 //! `operand` allows. The step's code decides only a tile's `rows` and `in_flight`, and how each access is made.
 
-use super::{Grid, Mapper, Mapping, OperandLayout, Tile, floor_power_of_two, grid, of_blocks};
+use super::{Grid, Mapper, Mapping, Operand, Tile, floor_power_of_two, grid, of_blocks};
 use super::{SECTOR, SHARED_BYTES, THREADS, TICKETS, WARP, light_tile_len, pack_len};
 use crate::Result;
 use crate::cuda::splice::{BATCH, LARGEST_ACCUMULATOR};
 use crate::plan::limits::ROW_ON_CHIP;
-use evenkeel_kernels::walk;
+use evenkeel_kernels::mapping;
 
 /// The most threads that share a row on chip.
 const LARGEST_GROUP: usize = 512;
 /// The most rows in a thread's tile.
 const TILE_ROWS: usize = 4;
 /// How to pack rows that stream no array. They usually read broadcast vectors of 4-byte elements.
-const BROADCAST: OperandLayout = OperandLayout {
+const BROADCAST: Operand = Operand {
     element_bytes: 4,
     unit_stride: true,
     dense: true,
@@ -43,7 +43,7 @@ impl Mapper<'_> {
         step.size(step.all() & !0 << (step.reduced.ilog2() + 1))
     }
 
-    fn runs_split_sectors(&self, operand: OperandLayout) -> bool {
+    fn runs_split_sectors(&self, operand: Operand) -> bool {
         !(self.run() * operand.element_bytes).is_multiple_of(SECTOR)
     }
 
@@ -55,7 +55,7 @@ impl Mapper<'_> {
     /// many rows that start inside a sector.
     ///
     /// A resident column keeps its order only up to a warp's length. A longer one is mapped as a row.
-    pub(super) fn is_columns(&self, operand: OperandLayout) -> bool {
+    pub(super) fn is_columns(&self, operand: Operand) -> bool {
         let (results, len) = self.results_and_len();
         let is_short = len <= WARP
             || len <= THREADS && self.fills_gpu(results) && !self.runs_split_sectors(operand);
@@ -69,9 +69,9 @@ impl Mapper<'_> {
     }
 
     /// The workspace in which `splits` blocks leave their parts of each of so many results.
-    fn workspace(&self, splits: usize, results: usize) -> Result<walk::Workspace> {
+    fn workspace(&self, splits: usize, results: usize) -> Result<mapping::Workspace> {
         let slots = if splits > 1 { splits * results } else { 0 };
-        Ok(walk::Workspace {
+        Ok(mapping::Workspace {
             tickets: self.tickets,
             slots: (self.scratch)(slots * self.accumulator_bytes)? as u64,
         })
@@ -95,7 +95,7 @@ impl Mapper<'_> {
         (count.div_ceil(packs).next_multiple_of(WARP), packs)
     }
 
-    pub(super) fn rows(&self, operand: OperandLayout) -> Result<(Mapping, Tile, Grid)> {
+    pub(super) fn rows(&self, operand: Operand) -> Result<(Mapping, Tile, Grid)> {
         let (step, resident) = (self.step, self.step.reuses_rows());
         let (results, len) = self.results_and_len();
         let light_len = light_tile_len(self.tuning.reduce_elements, operand);
@@ -154,7 +154,7 @@ impl Mapper<'_> {
             false => self.splits(results.div_ceil(rows_for(light_len)), tiles),
         };
         let ahead = self.multiprocessors * self.tuning.blocks_ahead;
-        let parameters = walk::Rows {
+        let parameters = mapping::Rows {
             splits: of_blocks(splits),
             group: group as u64,
             groups: (threads / group) as u64,
@@ -184,7 +184,7 @@ impl Mapper<'_> {
         Ok((mapping, tile, grid(sets * splits, threads, parameters)))
     }
 
-    pub(super) fn columns(&self, operand: OperandLayout) -> Result<(Mapping, Tile, Grid)> {
+    pub(super) fn columns(&self, operand: Operand) -> Result<(Mapping, Tile, Grid)> {
         let ((results, len), run) = (self.results_and_len(), self.run());
         let light_len = light_tile_len(self.tuning.reduce_elements, operand);
         // Shared memory holds an accumulator for each element of every thread's pack, one reduction
@@ -220,7 +220,7 @@ impl Mapper<'_> {
         let tiles = len.div_ceil(depth * packs);
         let balanced = (8 * (THREADS / width) * tiles).isqrt();
         let splits = self.splits(sets, tiles.div_ceil(2).min(balanced));
-        let parameters = walk::Columns {
+        let parameters = mapping::Columns {
             across: of_blocks(sets),
             pitch: self.divisor(pitch),
             splits: splits as u64,

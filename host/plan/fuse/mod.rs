@@ -72,6 +72,8 @@ struct Reducing {
     order: Option<(Rc<Order>, MapId)>,
     /// Whether one gives a position, and so needs its items in row-major order.
     finds_position: bool,
+    /// Whether a result is used along the row that it came from.
+    is_resident: bool,
 }
 
 /// A step in the making. It changes nothing in the scheduler until it is assembled.

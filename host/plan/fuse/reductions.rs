@@ -63,13 +63,20 @@ impl Fuser<'_> {
             items,
             order: None,
             finds_position: false,
+            is_resident: !one_to_one,
         });
+        reducing.is_resident |= demand.within;
         reducing.finds_position |= matches!(reducer, ReducerKind::ArgMin | ReducerKind::ArgMax);
         if let Some(order) = order {
             reducing.adopt(order, items, &mut space)?;
         }
         let is_row_major = (reducing.order.as_ref()).is_none_or(|order| order.0.is_row_major);
         if space.dims.len() > limits::DIMS || reducing.finds_position && !is_row_major {
+            return None;
+        }
+        // A GPU can hold only a short column on chip and still reduce it in the order of a column.
+        let is_columns = (reducing.order.as_ref()).is_some_and(|order| order.0.is_columns);
+        if reducing.is_resident && is_columns && shape.reduced_size(axes) > limits::COLUMN_ON_CHIP {
             return None;
         }
         self.draft.space = space;

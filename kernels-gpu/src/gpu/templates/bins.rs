@@ -8,9 +8,9 @@ use crate::gpu::collective::{FromLane, WARP};
 use crate::gpu::compiler::thread_index;
 use crate::gpu::hardware::{AtomicAdd, add_shared_f64, add_shared_i64, ballot};
 use crate::gpu::hardware::{keep_rolled, load_shared_64};
+use crate::mapping::EMPTY;
 use crate::number::Arithmetic;
 use crate::scalar::select;
-use crate::walk::EMPTY;
 
 /// How many more threads another bin needs, to take the place of a warp's hot bin.
 const MARGIN: u32 = 3;

@@ -1,7 +1,7 @@
 //! Index arithmetic, in 32 bits and in 64. It wraps, and an offset is signed.
 
 use crate::gpu::hardware::multiply_high;
-use crate::walk::{Divisor, SECTOR};
+use crate::mapping::{Divisor, SECTOR};
 
 /// `u32` or `u64`.
 pub trait Index: Copy + PartialOrd + core::ops::AddAssign + From<u32> + Into<u64> {

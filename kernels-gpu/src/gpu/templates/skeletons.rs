@@ -9,7 +9,7 @@ use super::shared;
 use crate::gpu::collective::{Accumulator, WARP, reduce_group};
 use crate::gpu::compiler::{barrier, block_count, block_index, thread_index};
 use crate::gpu::hardware::{store, store_shared_64, take_ticket};
-use crate::walk::{BINS_AT_ONCE, BLOCK, Bins, Columns, EMPTY, Flat, Rows, Transpose, Workspace};
+use crate::mapping::{BINS_AT_ONCE, BLOCK, Bins, Columns, EMPTY, Flat, Rows, Transpose, Workspace};
 
 /// Accumulators that the splicer holds, with the bytes that they take in memory.
 pub struct Spliced(pub u64);
