@@ -119,7 +119,7 @@ impl Copier {
 }
 
 /// Calls `copy` with the start of each row in the source and the destination.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn each_row<T>(from: *const u8, to: *mut u8, rows: Axis, copy: impl Fn(*const T, *mut T)) {
     for row in 0..rows.extent as isize {
         let from = from.cast::<T>().wrapping_offset(row * rows.from);
@@ -142,7 +142,7 @@ pub(crate) unsafe fn strided<T: Copy>(from: *const u8, to: *mut u8, &[rows, colu
 
 /// Rows that are contiguous in the destination, and step by `STEP` in the source.
 unsafe fn stepped<T: Copy, const STEP: isize>(from: *const u8, to: *mut u8, axes: &[Axis; 2]) {
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     unsafe fn row<T: Copy, const STEP: isize>(from: *const T, to: &mut [MaybeUninit<T>]) {
         for (column, element) in to.iter_mut().enumerate() {
             // SAFETY: the element is in the plane.
@@ -153,7 +153,7 @@ unsafe fn stepped<T: Copy, const STEP: isize>(from: *const u8, to: *mut u8, axes
         from,
         to,
         axes[0],
-        #[inline(always)]
+        #[cfg_attr(optimized, inline(always))]
         // SAFETY: the row is in the plane, and is contiguous in the destination.
         |from, to| unsafe {
             row::<T, STEP>(
@@ -168,7 +168,7 @@ unsafe fn stepped<T: Copy, const STEP: isize>(from: *const u8, to: *mut u8, axes
 
 /// A dense destination of `N` columns, each contiguous in the source.
 unsafe fn interleave<T: Copy, const N: usize>(from: *const u8, to: *mut u8, axes: &[Axis; 2]) {
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     unsafe fn rows<T: Copy, const N: usize>(
         from: *const T,
         stride: isize,
@@ -199,7 +199,7 @@ unsafe fn replicate<T: Copy, const N: usize>(
         from,
         to,
         rows,
-        #[inline(always)]
+        #[cfg_attr(optimized, inline(always))]
         // SAFETY: the row is in the plane, and is dense in the destination.
         |from, to| unsafe {
             let (unit, to) = (*from.cast::<[T; N]>(), to.cast::<[T; N]>());
@@ -224,7 +224,7 @@ unsafe fn blocks<T: Copy, const N: usize, const STEP: usize>(
         from,
         to,
         rows,
-        #[inline(always)]
+        #[cfg_attr(optimized, inline(always))]
         |from, to| {
             // SAFETY: each block is in the row.
             unsafe {

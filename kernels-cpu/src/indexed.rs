@@ -48,7 +48,7 @@ pub type Loop = unsafe fn(&Runs) -> bool;
 ///
 /// # Safety
 /// The contract of [`Loop`].
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 unsafe fn each<T, V, const N: usize>(
     runs: &Runs,
     visit: impl Fn(usize, Option<*mut T>, *mut V),

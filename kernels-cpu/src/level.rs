@@ -19,7 +19,7 @@ static SETTING: LazyLock<(Level, Option<String>)> = LazyLock::new(|| {
     (level, None)
 });
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(crate) fn current() -> Level {
     SETTING.0
 }

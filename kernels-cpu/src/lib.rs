@@ -48,10 +48,10 @@ macro_rules! vectorized {
         }
     };
     (@at $simd:ident, $body:expr) => {
-        fearless_simd::Simd::vectorize($simd, #[inline(always)] move || $body)
+        fearless_simd::Simd::vectorize($simd, #[cfg_attr(optimized, inline(always))] move || $body)
     };
     ($simd:ident => $body:expr) => {
-        vectorized!($simd => $body, else $crate::level::baseline(#[inline(always)] move |$simd| $body))
+        vectorized!($simd => $body, else $crate::level::baseline(#[cfg_attr(optimized, inline(always))] move |$simd| $body))
     };
     ($body:expr $(, else $baseline:expr)?) => {
         vectorized!(_simd => $body $(, else $baseline)?)
@@ -96,7 +96,7 @@ impl Place {
     ///
     /// # Safety
     /// `bases` has this base.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub unsafe fn address(&self, bases: Bases) -> *mut u8 {
         // SAFETY: the caller guarantees that this base is in the table.
         unsafe { *bases.add(self.base) }.wrapping_add(self.offset) as *mut u8

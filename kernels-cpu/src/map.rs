@@ -149,7 +149,7 @@ macro_rules! impl_listed {
                 type Output = $output;
                 const FORM: Form = form(Function::Listed(Op::$name, $variant));
 
-                #[inline(always)]
+                #[cfg_attr(optimized, inline(always))]
                 fn apply(($($input,)*): Self::Inputs) -> $output {
                     scalar::$name($($input),*)
                 }
@@ -187,7 +187,7 @@ macro_rules! scalar_functions {
             type Output = $output;
             const FORM: Form = $form;
 
-            #[inline(always)]
+            #[cfg_attr(optimized, inline(always))]
             fn apply(($($input,)*): Self::Inputs) -> $output $body
         }
     )*};

@@ -7,7 +7,7 @@ use core::arch::x86_64::*;
 pub const LINE: usize = 64;
 
 /// Prefetches the cache line at any address, valid or not.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and SSE is part of x86-64.

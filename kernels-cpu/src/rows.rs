@@ -57,7 +57,7 @@ macro_rules! impl_inputs {
         impl<$($type: Copy),*> Inputs for ($($type,)*) {
             const WIDEST: usize = greatest(&[$(size_of::<$type>()),*]);
 
-            #[inline(always)]
+            #[cfg_attr(optimized, inline(always))]
             unsafe fn read<const SPLATS: u8>(rows: &Rows, at: usize, first: Self) -> Self {
                 ($(match const { SPLATS >> $index & 1 == 1 } {
                     true => first.$index,
@@ -66,7 +66,7 @@ macro_rules! impl_inputs {
                 },)*)
             }
 
-            #[inline(always)]
+            #[cfg_attr(optimized, inline(always))]
             unsafe fn first(rows: &Rows) -> Self {
                 // SAFETY: the caller guarantees that no row is empty.
                 unsafe { ($(*(rows[$index] as *const $type),)*) }
@@ -144,7 +144,7 @@ struct Cursor {
 impl Cursor {
     /// # Safety
     /// `bases` has the base of each of the operands' places, used or not.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     unsafe fn new(operands: &Operands, bases: Bases) -> Self {
         // SAFETY: the caller guarantees that these bases exist.
         let start = |place: usize| unsafe { operands.places[place].address(bases) };
@@ -154,7 +154,7 @@ impl Cursor {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn advance(&mut self, pitches: &[isize]) {
         let next = |input: usize| self.inputs[input].wrapping_offset(pitches[input + 1]);
         self.inputs = [next(0), next(1), next(2), next(3)];
@@ -213,7 +213,7 @@ unsafe fn scalar<F: ScalarFunction, const SPLATS: u8>(
 
 /// # Safety
 /// `results` is valid for `len` elements, and so is each row from `start` on, unless it is a splat.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 unsafe fn compute<F: ScalarFunction, const SPLATS: u8>(
     results: *mut F::Output,
     len: usize,
@@ -294,7 +294,7 @@ unsafe fn short_rows<F: ScalarFunction, const SPLATS: u8, const NARROW: usize>(
 ///
 /// # Safety
 /// The operands meet the contract of `Loop`, and their width is at least `NARROW`.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 unsafe fn unrolled<F: ScalarFunction, const SPLATS: u8, const WIDE: usize, const NARROW: usize>(
     simd: impl Simd,
     operands: &Operands,
@@ -324,7 +324,7 @@ unsafe fn unrolled<F: ScalarFunction, const SPLATS: u8, const WIDE: usize, const
 ///
 /// # Safety
 /// The cursor's rows are valid for `N` elements from `start` on, except the splats.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 unsafe fn block<F: ScalarFunction, const SPLATS: u8, const N: usize>(
     simd: impl Simd,
     cursor: &Cursor,
@@ -343,7 +343,7 @@ unsafe fn block<F: ScalarFunction, const SPLATS: u8, const N: usize>(
 
 /// # Safety
 /// The block is initialised, and `to` is aligned and valid for it.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 unsafe fn store<F: ScalarFunction, const N: usize>(
     simd: impl Simd,
     block: MaybeUninit<[F::Output; N]>,

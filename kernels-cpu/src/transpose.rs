@@ -17,7 +17,7 @@ pub(crate) trait Block: Copy {
 macro_rules! impl_block {
     ($($type:ty: $half:ident $whole:ident $low:ident $high:ident),*) => {$(
         impl Block for $type {
-            #[inline(always)]
+            #[cfg_attr(optimized, inline(always))]
             unsafe fn transpose(simd: impl Simd, from: (*const Self, isize), to: (*mut Self, isize)) {
                 const SIDE: usize = <$type>::SIDE;
                 // SAFETY: the caller guarantees that `from` has `2 * SIDE` rows.
@@ -74,14 +74,14 @@ pub(crate) unsafe fn transpose<T: Block>(
             && let fearless_simd::Level::Avx512(_) = simd.level()
             && rows.extent.min(columns.extent) >= LINE / size_of::<T>()
         {
-            return each_block((from, to), [rows, columns], [LINE / size_of::<T>(); 2], #[inline(always)] |from, to| {
+            return each_block((from, to), [rows, columns], [LINE / size_of::<T>(); 2], #[cfg_attr(optimized, inline(always))] |from, to| {
                 match const { size_of::<T>() == 4 } {
                     true => lines::<T, 16>((from, columns.from), (to, rows.to)),
                     false => lines::<T, 8>((from, columns.from), (to, rows.to)),
                 }
             });
         }
-        each_block((from, to), [rows, columns], [T::SIDE, 2 * T::SIDE], #[inline(always)] |from, to| {
+        each_block((from, to), [rows, columns], [T::SIDE, 2 * T::SIDE], #[cfg_attr(optimized, inline(always))] |from, to| {
             T::transpose(simd, (from, columns.from), (to, rows.to))
         })
     },
@@ -90,7 +90,7 @@ pub(crate) unsafe fn transpose<T: Block>(
 }
 
 /// Calls `copy` with the start of each block of so many rows and columns, in the source and the destination.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn each_block<T>(
     (from, to): (*const T, *mut T),
     [rows, columns]: [Axis; 2],
@@ -142,13 +142,13 @@ pub const ODD_LANES: i32 = 0xdd;
 /// The shuffle network that transposes a tile of 16 or 8 rows, each a 64-byte register.
 ///
 /// `R` is a vector for the loops here, and a register's name for generated code.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub fn register_tile<R: Copy, const N: usize>(
     mut rows: [R; N],
     mut shuffle: impl FnMut(Shuffle, R, R) -> (R, R),
 ) -> [R; N] {
     let mut round = {
-        #[inline(always)]
+        #[cfg_attr(optimized, inline(always))]
         |kind: Shuffle, distance: usize| {
             for pair in 0..N / 2 {
                 let row = pair / distance * 2 * distance + pair % distance;
@@ -176,7 +176,7 @@ pub fn register_tile<R: Copy, const N: usize>(
 /// # Safety
 /// The processor has AVX-512, and at their pitches both pointers reach such a tile.
 #[cfg(target_arch = "x86_64")]
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 unsafe fn lines<T, const N: usize>(from: (*const T, isize), to: (*mut T, isize)) {
     use core::arch::x86_64::*;
     // SAFETY: the caller guarantees AVX-512, and `N` rows of 64 bytes at each pointer.
@@ -187,7 +187,7 @@ unsafe fn lines<T, const N: usize>(from: (*const T, isize), to: (*mut T, isize))
         }
         let rows = register_tile(
             rows,
-            #[inline(always)]
+            #[cfg_attr(optimized, inline(always))]
             |kind, a, b| match kind {
                 Shuffle::Unpack32 => (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b)),
                 Shuffle::Unpack64 => (

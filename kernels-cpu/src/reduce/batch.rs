@@ -26,7 +26,7 @@ impl<'a, T: Copy, S: Simd> Batch<'a, T, S> {
     ///
     /// # Safety
     /// `padded` has that many items, and at least [`LANES`]. `len` is not 0.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub unsafe fn new(padded: &'a [T], len: usize, prefetch: usize, simd: S) -> Self {
         // SAFETY: the caller guarantees each of these.
         unsafe { core::hint::assert_unchecked(0 < len && len.max(LANES) <= padded.len()) };
@@ -38,13 +38,13 @@ impl<'a, T: Copy, S: Simd> Batch<'a, T, S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn items(self) -> &'a [T] {
         &self.padded[self.padded.len() - self.len..]
     }
 
     /// Combines two terms of each item, as `MODE` says.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn folds<A: Term, const MODE: u8>(
         self,
         how: Combine,
@@ -57,7 +57,7 @@ impl<'a, T: Copy, S: Simd> Batch<'a, T, S> {
                 self.simd,
                 how,
                 self.len,
-                #[inline(always)]
+                #[cfg_attr(optimized, inline(always))]
                 |at, len| {
                     let ahead = first.wrapping_offset(at).wrapping_byte_add(self.prefetch);
                     if self.prefetch > 0 {
@@ -66,13 +66,11 @@ impl<'a, T: Copy, S: Simd> Batch<'a, T, S> {
                         }
                     }
                 },
-                #[inline(always)]
-                // SAFETY: `fold` asks only for the items and the last `LANES`, which are all in `padded`.
+                #[cfg_attr(optimized, inline(always))]
                 |at, lane| {
-                    terms(
-                        unsafe { *first.offset(at).add(lane) },
-                        at as i32 + lane as i32,
-                    )
+                    // SAFETY: `fold` asks only for the items and the last `LANES`, which are all in `padded`.
+                    let item = unsafe { *first.offset(at).add(lane) };
+                    terms(item, at as i32 + lane as i32)
                 },
             )
         } else {
@@ -91,7 +89,7 @@ impl<'a, T: Copy, S: Simd> Batch<'a, T, S> {
     }
 
     /// How many items pass a test in each lane. The `last` vector overlaps the one before.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn count_in_lanes(self, last: &[T; 64], test: impl Fn(T) -> bool) -> [u8; 64] {
         macro_rules! bytes {
             ($lane:ident => $value:expr) => {{
@@ -125,17 +123,17 @@ impl<'a, T: Copy, S: Simd> Batch<'a, T, S> {
 }
 
 impl<T: Copy, S: Simd> Items<T> for Batch<'_, T, S> {
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A {
         self.folds::<A, SINGLE>(
             how,
-            #[inline(always)]
+            #[cfg_attr(optimized, inline(always))]
             |item, position| [term(item, position); 2],
         )[0]
     }
 
     /// It is quicker without care for NaN, and a sum beside it shows if there may have been one.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn extreme(self, how: Combine) -> T
     where
         T: Term,
@@ -149,26 +147,26 @@ impl<T: Copy, S: Simd> Items<T> for Batch<'_, T, S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn sums<A: Term>(self, terms: impl Fn(T) -> [A; 2]) -> [A; 2] {
         self.folds::<A, DOUBLE>(
             Combine::Add,
-            #[inline(always)]
+            #[cfg_attr(optimized, inline(always))]
             |item, _| terms(item),
         )
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn moments(self, term: impl Fn(T) -> f64) -> [f64; 2] {
         self.folds::<f64, SQUARES>(
             Combine::Add,
-            #[inline(always)]
+            #[cfg_attr(optimized, inline(always))]
             |item, _| [term(item); 2],
         )
     }
 
     /// In the bytes of a vector, or for a few items, those of a word.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn count(self, test: impl Fn(T) -> bool) -> u16 {
         const EVEN_BYTES: u64 = 0x00ff_00ff_00ff_00ff;
         let paired = |bytes: u64| (bytes & EVEN_BYTES) + (bytes >> 8 & EVEN_BYTES);

@@ -75,7 +75,7 @@ unsafe fn narrow(matrix: &Matrix) {
 }
 
 /// The sum of a batch of rows.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn sum<V: Add<Output = V>>(height: usize, row: impl Fn(isize) -> V) -> V {
     if height == BATCH_ROWS {
         return ((row(0) + row(1)) + (row(2) + row(3))) + ((row(4) + row(5)) + (row(6) + row(7)));
@@ -87,11 +87,11 @@ fn sum<V: Add<Output = V>>(height: usize, row: impl Fn(isize) -> V) -> V {
     sum
 }
 
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn widened<S: Simd>(simd: S, items: &[f32; LANES], half: usize) -> f64x8<S> {
     from_fn::<S, _, f64, { LANES / 2 }>(
         simd,
-        #[inline(always)]
+        #[cfg_attr(optimized, inline(always))]
         |lane| items[half * LANES / 2 + lane].into(),
     )
 }
@@ -100,7 +100,7 @@ fn widened<S: Simd>(simd: S, items: &[f32; LANES], half: usize) -> f64x8<S> {
 ///
 /// # Safety
 /// There are `height` rows of [`LANES`] initialised items, `pitch` apart.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 unsafe fn added<S: Simd>(
     simd: S,
     before: Sums,
@@ -112,7 +112,7 @@ unsafe fn added<S: Simd>(
     let row = |below: isize| unsafe { &*items.offset(below * pitch).cast::<[f32; LANES]>() };
     let narrow = sum(
         height,
-        #[inline(always)]
+        #[cfg_attr(optimized, inline(always))]
         |below| f32x16::load_array_ref(simd, row(below)),
     );
     let is_valid = narrow.abs().simd_lt(f32::INFINITY).all_true();
@@ -123,7 +123,7 @@ unsafe fn added<S: Simd>(
                 core::hint::cold_path();
                 let wide = sum(
                     height,
-                    #[inline(always)]
+                    #[cfg_attr(optimized, inline(always))]
                     |below| widened(simd, row(below), $half),
                 );
                 batch = batch.abs().simd_lt(f64::INFINITY).select(batch, wide);

@@ -16,7 +16,7 @@ pub(super) struct Column<T, const N: usize>(pub [T; N]);
 impl<T: Copy, const N: usize> Items<T> for Column<T, N> {
     const LOCKSTEP: bool = true;
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A {
         let mut total = term(self.0[0], 0);
         // Written out: the loop over columns vectorises only if it is the innermost.
@@ -78,7 +78,7 @@ pub(super) unsafe fn columns<R: Reducer<T>, T: Term>(matrix: &Matrix) {
 }
 
 /// Merges the accumulator of a batch that starts at a row.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn merged<R: Reducer<T>, T>(
     total: R::State,
     state: R::State,
@@ -92,7 +92,7 @@ fn merged<R: Reducer<T>, T>(
 
 /// # Safety
 /// The matrix is valid, and has `N` rows from `row` on and a column for each accumulator.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 unsafe fn merge_batch<R: Reducer<T>, T: Term, const N: usize>(
     accumulators: &mut [R::State],
     matrix: &Matrix,

@@ -144,7 +144,7 @@ unsafe fn merge<R: Reducer<T>, T>(from: *const u8, into: *mut u8, count: usize, 
 }
 
 /// An `opaque` index keeps the compiler from spending time on vectorising the loop.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn merge_slices<R: Reducer<T>, T>(
     from: &[R::State],
     into: &mut [R::State],

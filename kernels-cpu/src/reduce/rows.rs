@@ -27,7 +27,7 @@ pub(super) unsafe fn rows<R: Reducer<T>, T: Term, const B: usize>(matrix: &Matri
             }
         }
         vectorized!(
-            simd => each_batch::<R, T, B>(matrix, #[inline(always)] |padded, len| {
+            simd => each_batch::<R, T, B>(matrix, #[cfg_attr(optimized, inline(always))] |padded, len| {
                 let batch = Batch::new(padded, len, matrix.prefetch, simd);
                 if const { R::HAS_FAST_PATH } {
                     match R::fast_path(batch) {
@@ -50,7 +50,7 @@ pub(super) unsafe fn rows<R: Reducer<T>, T: Term, const B: usize>(matrix: &Matri
 ///
 /// # Safety
 /// The contract of [`Loops`].
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 unsafe fn each_batch<R: Reducer<T>, T: Term, const B: usize>(
     matrix: &Matrix,
     reduce: impl Fn(&[T], usize) -> R::State,

@@ -9,7 +9,7 @@ use evenkeel_kernels::reduce::{Combine, Items, Term};
 pub(super) struct Row<'a, T>(pub &'a [T]);
 
 impl<T: Copy> Items<T> for Row<'_, T> {
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A {
         fold_row(how, self.0.len(), &|at| term(self.0[at], at as i32))
     }
@@ -34,7 +34,7 @@ pub(super) struct Column<'a, T>(pub &'a [T]);
 impl<T: Copy> Items<T> for Column<'_, T> {
     const LOCKSTEP: bool = true;
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn fold<A: Term>(self, how: Combine, term: impl Fn(T, i32) -> A) -> A {
         fold_in_order(how, self.0.len(), &|at| term(self.0[at], at as i32))
     }

@@ -25,7 +25,7 @@ pub(super) fn fits(matrix: &Matrix) -> bool {
 ///
 /// # Safety
 /// The contract of [`Loops`], for a matrix that [`fits`]. `T` is `f32`.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(super) unsafe fn rows<R: Reducer<T>, T: Term>(matrix: &Matrix, simd: impl Simd) -> bool {
     let Some(how) = R::COMBINES else { return false };
     let mut all_valid = true;
@@ -51,7 +51,7 @@ pub(super) unsafe fn rows<R: Reducer<T>, T: Term>(matrix: &Matrix, simd: impl Si
 ///
 /// # Safety
 /// The matrix [`fits`], its items are `f32`, and it has those rows.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 unsafe fn totals<S: Simd>(
     simd: S,
     how: Combine,

@@ -34,14 +34,14 @@ pub struct Tree<V> {
 
 impl<V: Copy> Tree<V> {
     /// Starts a batch.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn start(&mut self, machine: &mut impl Machine<Vector = V>) {
         machine.clear(&mut self.totals[0]);
         machine.clear(&mut self.totals[1]);
     }
 
     /// Takes the vector at a position in a block.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn push_to_block(&mut self, machine: &mut impl Machine<Vector = V>, at: usize, vector: V) {
         let half = &mut self.halves[at / 2];
         match at % 2 {
@@ -51,7 +51,7 @@ impl<V: Copy> Tree<V> {
     }
 
     /// Ends a block, after its four vectors.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn end_block(&mut self, machine: &mut impl Machine<Vector = V>) {
         let ([next, other], [block, spare]) = (&mut self.totals, &mut self.halves);
         machine.combine(block, *block, *spare);
@@ -61,21 +61,21 @@ impl<V: Copy> Tree<V> {
     }
 
     /// Starts the rest, after the last block.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn start_rest(&mut self, machine: &mut impl Machine<Vector = V>) {
         machine.clear(&mut self.halves[0]);
     }
 
     /// Takes a vector of the rest. The last one ends at the batch's end, and has the identity in
     /// the lanes that the vector before it covers.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn push_to_rest(&mut self, machine: &mut impl Machine<Vector = V>, vector: V) {
         let rest = &mut self.halves[0];
         machine.combine(rest, *rest, vector);
     }
 
     /// Returns a vector whose first lane is the batch's result.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     pub fn finish(&mut self, machine: &mut impl Machine<Vector = V>) -> V {
         let ([next, other], [total, spare]) = (self.totals, &mut self.halves);
         machine.combine(total, next, *total);

@@ -17,7 +17,7 @@ pub(super) const SQUARES: u8 = 2;
 pub(super) const CHECKED: u8 = 3;
 
 /// The vector whose lanes are `lane(0)` and on.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(super) fn from_fn<S: Simd, V: SimdFloat<S>, A: Term, const N: usize>(
     simd: S,
     lane: impl Fn(usize) -> A,
@@ -34,7 +34,7 @@ pub(super) fn from_fn<S: Simd, V: SimdFloat<S>, A: Term, const N: usize>(
 }
 
 /// [`Combine::apply`] on each lane. The compiler does not keep a scalar one's totals in vectors.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn combined<S: Simd, V: SimdFloat<S>>(how: Combine, a: V, b: V) -> V {
     let (greater, lesser) = (a.simd_gt(b).select(a, b), a.simd_lt(b).select(a, b));
     match how {
@@ -47,7 +47,7 @@ fn combined<S: Simd, V: SimdFloat<S>>(how: Combine, a: V, b: V) -> V {
 }
 
 /// [`combined`] for lanes that are not NaN, in one instruction.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(super) fn combined_numbers<S: Simd, V: SimdFloat<S>>(how: Combine, a: V, b: V) -> V {
     match how {
         Combine::Add => a + b,
@@ -66,17 +66,17 @@ struct Pairs<S, V, const MODE: u8> {
 impl<S: Simd, V: SimdFloat<S>, const MODE: u8> Machine for Pairs<S, V, MODE> {
     type Vector = (V, V);
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn clear(&mut self, to: &mut (V, V)) {
         *to = self.identity;
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn copy(&mut self, to: &mut (V, V), from: (V, V)) {
         *to = from;
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn combine(&mut self, to: &mut (V, V), a: (V, V), b: (V, V)) {
         *to = if const { MODE == SINGLE } {
             (combined(self.how, a.0, b.0), a.1)
@@ -85,7 +85,7 @@ impl<S: Simd, V: SimdFloat<S>, const MODE: u8> Machine for Pairs<S, V, MODE> {
         };
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn halve<const N: usize>(&mut self, total: &mut (V, V), _: (V, V)) {
         let upper = (
             total.0.rotate_elements_left::<N>(),
@@ -97,7 +97,7 @@ impl<S: Simd, V: SimdFloat<S>, const MODE: u8> Machine for Pairs<S, V, MODE> {
 
 impl<S: Simd, V: SimdFloat<S>, const MODE: u8> Pairs<S, V, MODE> {
     /// The terms of the `N` items from a position on.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn load<A: Term, const N: usize>(
         &self,
         terms: &impl Fn(isize, usize) -> [A; 2],
@@ -107,7 +107,7 @@ impl<S: Simd, V: SimdFloat<S>, const MODE: u8> Pairs<S, V, MODE> {
             ($which:literal) => {
                 from_fn::<S, V, A, N>(
                     self.simd,
-                    #[inline(always)]
+                    #[cfg_attr(optimized, inline(always))]
                     |lane| terms(at, lane)[$which],
                 )
             };
@@ -120,7 +120,7 @@ impl<S: Simd, V: SimdFloat<S>, const MODE: u8> Pairs<S, V, MODE> {
     }
 
     /// Adds terms to running totals.
-    #[inline(always)]
+    #[cfg_attr(optimized, inline(always))]
     fn accumulate(&mut self, totals: &mut (V, V), terms: (V, V)) {
         if const { MODE == SQUARES } {
             *totals = (totals.0 + terms.0, terms.1.mul_add(terms.1, totals.1));
@@ -135,7 +135,7 @@ impl<S: Simd, V: SimdFloat<S>, const MODE: u8> Pairs<S, V, MODE> {
 ///
 /// `terms` takes the position of a vector and a lane. The last vector ends at `len`, so its first
 /// lanes may be at negative positions, from `len - LANES` on, whose terms are ignored.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 pub(super) fn fold<S: Simd, A: Term, const MODE: u8>(
     simd: S,
     how: Combine,
@@ -152,7 +152,7 @@ pub(super) fn fold<S: Simd, A: Term, const MODE: u8>(
 
 /// `f32` follows a [`Tree`]. `f64` has the bits to spare for four running totals, which let each
 /// square be fused with its addition.
-#[inline(always)]
+#[cfg_attr(optimized, inline(always))]
 fn by_vectors<S: Simd, V: SimdFloat<S>, A: Term, const N: usize, const MODE: u8>(
     simd: S,
     how: Combine,
