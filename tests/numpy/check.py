@@ -58,9 +58,6 @@ def error_scale(call: Call, exact: Array) -> Any:
             return OPERATIONS[call.operation](target, axis, call.arguments[2], values)
         case "logaddexp" | "logsumexp" | "log_softmax":
             return np.maximum(abs(exact), 1)
-        case "std" | "nanstd" if call.arguments[0].dtype == np.float64:
-            # Below this the variance is subnormal, as it is in NumPy.
-            return np.maximum(exact, 2.0**-485)
         case "softmax":
             # Rounding `x - max` moves the result by this much, in any library.
             return exact * np.maximum(-np.log(exact), 1)

@@ -118,10 +118,10 @@ def total(a: Array, axis: Axes, **options: Any) -> Any:
 
 
 def spread(function: Function) -> Function:
-    """Integers become `float64` first, as in NumPy. The shift keeps the mean's digits."""
+    """Integers keep all their bits, unlike in NumPy. The shift keeps the mean's digits."""
 
     def reduce(a: Array, axis: Axes, ddof: int, keepdims: bool) -> Any:
-        values = wide(a.astype(float))
+        values = wide(a)
         shift = np.fmax.reduce(values, axis, keepdims=True, initial=-np.inf)
         shifted = values - np.where(np.isfinite(shift), shift, 0)
         return function(shifted, axis, ddof=ddof, keepdims=keepdims)
