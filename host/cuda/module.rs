@@ -19,6 +19,7 @@ const CACHED: NonZero<usize> = NonZero::new(512).unwrap();
 // Values of `CUjit_option`.
 const ERROR_LOG_BUFFER: u32 = 5;
 const ERROR_LOG_BUFFER_SIZE_BYTES: u32 = 6;
+/// A value of `CUlaunchAttributeID`.
 const PROGRAMMATIC_STREAM_SERIALIZATION: u64 = 6;
 
 /// A loaded module of one kernel. Whoever launches it keeps it until the launch has run.
